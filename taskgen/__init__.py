@@ -1,0 +1,1 @@
+"""Papers in, task folders out."""

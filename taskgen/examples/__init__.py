@@ -1,0 +1,1 @@
+"""The quick start's two papers. `python -m taskgen.examples DIR` makes their tasks."""
