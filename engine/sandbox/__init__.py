@@ -1,0 +1,1 @@
+"""Where commands run: Linux namespaces or Docker, with the same guest inside."""

@@ -1,0 +1,204 @@
+"""A sandbox of either kind as the engine sees it: a guest that is started, reached again, or replaced."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import socket
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import anyio
+
+from engine.sandbox.connection import Connection, listen
+from engine.sandbox.guest.calls import INTERRUPTED
+from engine.sandbox.guest.wire import LARGEST_FRAME, Frame, pack
+from engine.sandbox.seam import WORKDIR, Exit, Result, Spec, WorkspaceLost
+from events.errors import Stopped
+
+_GRACE = 30.0
+_START_SECONDS = 300.0
+
+
+class Host(Protocol):
+    """What differs between the kinds of sandbox."""
+
+    starting: asyncio.Semaphore
+
+    def setup(self, spec: Spec) -> dict[str, Any]:
+        """What the guest is told first."""
+        ...
+
+    async def start(self, spec: Spec, listener: socket.socket) -> None:
+        """Start a guest that serves `listener`."""
+        ...
+
+    async def stop(self, folder: Path) -> None:
+        """End every process of the sandbox in `folder`, whichever engine started it."""
+        ...
+
+
+def name_of(key: Path | str) -> str:
+    return hashlib.sha256(str(key).encode(errors="surrogatepass")).hexdigest()[:24]
+
+
+@contextlib.asynccontextmanager
+async def open_guest(host: Host, spec: Spec) -> AsyncIterator["Guest"]:
+    guest = Guest(host, spec)
+    try:
+        await guest.connect()
+        yield guest
+    finally:
+        with anyio.CancelScope(shield=True):
+            await guest.close()
+
+
+class Guest:
+    def __init__(self, host: Host, spec: Spec) -> None:
+        self._host, self._spec = host, spec
+        self._address = spec.folder / "guest.sock"
+        self._connection: Connection | None = None
+        self._connecting = asyncio.Lock()
+        self._identity = ""
+        self._inherited = False
+
+    async def call(
+        self, call_id: str, name: str, arguments: str, seconds_left: float, *, resumed: bool = False
+    ) -> Result:
+        body = arguments.encode(errors="surrogatepass")
+        if len(body) > LARGEST_FRAME // 2:
+            return Result("Error: the arguments are too long. Split the work into several calls.", ok=False)
+        connection = await self.connect()
+        if resumed and not self._inherited:
+            return Result(INTERRUPTED, ok=False)
+        request = pack(["call", call_id, name[:200], _seconds(seconds_left), resumed], body)
+        return await self._ask(connection, call_id, request, seconds_left) or Result(INTERRUPTED, ok=False)
+
+    async def next_job_end(self, call_id: str, seconds_left: float) -> str | None:
+        request = pack(["next_job_end", call_id, _seconds(seconds_left)])
+        result = await self._ask(await self.connect(), call_id, request, seconds_left)
+        if result is None:
+            return "The sandbox was started again. Your files are kept, but every process and job has ended."
+        return result.output if result.ok else None
+
+    async def stream(
+        self,
+        call_id: str,
+        argv: Sequence[str],
+        seconds_left: float,
+        *,
+        stdin: str = "",
+        workdir: str = WORKDIR,
+    ) -> AsyncIterator[str | Exit]:
+        connection = await self.connect()
+        mark = self._spec.folder / f"stream-{name_of(call_id)}"
+        with contextlib.suppress(FileExistsError):
+            mark.symlink_to(self._identity)  # a link is written whole or not at all
+        frames: asyncio.Queue[Frame | None] = asyncio.Queue()
+        head = ["stream", call_id, list(argv), _seconds(seconds_left), workdir]
+        request, unfinished, end = pack(head, stdin.encode(errors="replace")), bytearray(), None
+        if os.readlink(mark) == self._identity:
+            with connection.asking(call_id, request, frames.put_nowait, _seconds(seconds_left) + _GRACE):
+                while (end := await frames.get()) and end[0][0] == "output":
+                    first, *others = end[1].split(b"\n")
+                    unfinished += first
+                    for line in others:
+                        yield unfinished.decode(errors="replace")
+                        unfinished = bytearray(line)
+        if unfinished:
+            yield unfinished.decode(errors="replace")
+        yield Exit(end[0][2], end[1].decode()) if end else Exit(None, "Interrupted with its sandbox.")
+
+    async def _ask(
+        self, connection: Connection, call_id: str, request: bytes, seconds: float
+    ) -> Result | None:
+        reply: asyncio.Future[Frame | None] = asyncio.get_running_loop().create_future()
+
+        def take(frame: Frame | None) -> None:
+            if not reply.done():
+                reply.set_result(frame)
+
+        with connection.asking(call_id, request, take, _seconds(seconds) + _GRACE):
+            frame = await reply
+        if frame is None:
+            await self.connect()  # what the broken guest had started ends now, not at the next call
+            return None
+        (_, _, ok, duration, started_job, size), body = frame
+        return Result(body[:size].decode(), ok, duration, started_job, body[size:] or None)
+
+    async def connect(self) -> Connection:
+        if self._connection and self._connection.is_open:
+            return self._connection
+        async with self._connecting:
+            if self._connection is None and self._address.exists():
+                with contextlib.suppress(OSError):
+                    self._inherited = await self._greet(await Connection.to(self._address), _GRACE) is None
+            if not (self._connection and self._connection.is_open):
+                await self._start()
+            assert self._connection
+            return self._connection
+
+    async def _start(self) -> None:
+        self._inherited = False
+        async with self._host.starting:
+            for _ in range(3):
+                await self._host.stop(self._spec.folder)
+                self._home()
+                try:
+                    setup = self._host.setup(self._spec) | {"successor": self._address.exists()}
+                    with listen(self._address) as listener:
+                        connection = self._connection = await Connection.to(self._address)
+                        connection.transport.write(pack(["start", setup]))
+                        await self._host.start(self._spec, listener)
+                    problem = await self._greet(connection, _START_SECONDS)
+                except OSError as error:
+                    problem = str(error)
+                if problem is None:
+                    return
+                if self._connection:
+                    self._connection.close()
+        raise Stopped(
+            f"A sandbox could not start ({problem}). If the machine is short of memory, processes or disk, "
+            "free some or lower `concurrency`; `replica doctor` checks the rest."
+        ) from OSError(problem)
+
+    async def _greet(self, connection: Connection, patience: float) -> str | None:
+        """Wait for the guest's first word, and say what is wrong if it cannot be used."""
+        self._connection = connection
+        timer = asyncio.get_running_loop().call_later(patience, connection.close)
+        try:
+            hello = await asyncio.shield(connection.hello)  # `close` waits for it too
+        finally:
+            timer.cancel()
+        if hello and hello[0][0] == "hello" and hello[0][2] == self._home().st_ino:
+            self._identity = hello[0][1]
+            if (
+                self._spec.gateway
+            ):  # under root the guest is another user; the run's own folder keeps others out
+                with contextlib.suppress(FileNotFoundError):
+                    self._spec.gateway.parent.chmod(0o755)
+                    self._spec.gateway.chmod(0o666)
+            return None
+        connection.close()
+        return str(hello[0][1]) if hello and hello[0][0] == "failed" else "its guest did not answer"
+
+    def _home(self) -> os.stat_result:
+        try:
+            return os.stat(f"{self._spec.folder}/home/")
+        except (FileNotFoundError, NotADirectoryError):
+            raise WorkspaceLost(f"{self._spec.folder}/home is gone.") from None
+
+    async def close(self) -> None:
+        try:
+            if self._connection and self._connection.is_open and not self._connection.hello.done():
+                # A guest that is half started cannot be found yet, and would stay behind.
+                await asyncio.wait([self._connection.hello], timeout=5)
+            await self._host.stop(self._spec.folder)
+        finally:
+            if self._connection:
+                self._connection.close()
+
+
+def _seconds(seconds: float) -> float:
+    return float(min(max(seconds, 0), 1e8))

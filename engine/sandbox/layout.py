@@ -1,0 +1,116 @@
+"""Which of the machine's files a local sandbox is shown: system libraries, a Python and the coding agents."""
+
+import glob
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from engine.sandbox.guest.arguments import OWN_FOLDERS
+from engine.sandbox.policy import Policy, accounts, owner
+
+_OURS = "/opt/replica"
+PATH = f"{_OURS}/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/cuda/bin:/usr/sbin:/sbin"
+CODING_AGENTS = ("codex", "claude")
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
+# The rest of /etc stays out: pip.conf, npmrc and their like hold passwords.
+_PUBLIC = (
+    *("/etc/alternatives", "/etc/ld.so.cache", "/etc/fonts", "/etc/mime.types", "/etc/os-release"),
+    *("/etc/ssl/certs", "/etc/ssl/openssl.cnf", "/etc/pki/tls/certs", "/etc/pki/ca-trust", "/etc/protocols"),
+    *("/etc/services", "/etc/matplotlibrc", "/etc/R", "/etc/java-*", "/etc/texmf", "/var/lib/texmf"),
+    *("/var/cache/fontconfig", "/sys/devices/system/cpu"),
+)
+_PREFIX_PARTS = ("bin", "lib", "lib64", "include", "share", "ssl")
+_DEVICE_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"}
+_DEVICE_LINKS |= {
+    name: f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))
+}
+
+
+def find_coding_agent(name: str) -> str | None:
+    folders = [os.environ.get("REPLICA_AGENTS_BIN"), os.environ.get("PATH")]
+    return shutil.which(name, path=os.pathsep.join(filter(None, folders)))
+
+
+class Layout:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._shown: dict[str, str] = {}
+        self._links = {f"/dev/{name}": target for name, target in _DEVICE_LINKS.items()} | {
+            "/var/tmp": "/tmp"
+        }
+        self._files = accounts(1000, 1000)
+        for path in _SYSTEM:
+            if os.path.islink(path):
+                self._links[path] = os.readlink(path)
+            else:
+                self._show(path)
+        for pattern in _PUBLIC:
+            for path in glob.glob(pattern):
+                self._show(path)
+        self._add_python()
+        self._add_coding_agents()
+        self._shown |= policy.mounts
+
+    def as_setup(self, root: Path) -> dict[str, Any]:
+        """Mounts come in order of depth, so a Python under a hidden folder is shown and nothing beside it."""
+        masks = [*self._policy.masks(self._shown), "/usr/src", "/usr/local/src"]
+        mounts = sorted([*((path, None) for path in masks), *self._shown.items()], key=lambda mount: mount[0])
+        own = [inside for inside in self._shown if inside.startswith(OWN_FOLDERS)]
+        return {
+            "root": str(root),
+            "owner": owner(),
+            "mounts": mounts,
+            "covered": [path for path in own if not any(path.startswith(f"{other}/") for other in own)],
+            "files": self._files,
+            "links": self._links,
+        }
+
+    def _show(self, path: str) -> None:
+        if os.path.exists(path):
+            self._shown[path] = os.path.realpath(path)
+
+    def _add_python(self) -> None:
+        """An environment of our own making, where `pip install` goes to the agent's home and comes first."""
+        python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+        for prefix in {sys.base_prefix, os.path.realpath(sys.base_prefix)} - {"/usr", "/usr/local"}:
+            for part in _PREFIX_PARTS:
+                self._show(f"{prefix}/{part}")
+        packages = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
+        shown = {
+            f"{_OURS}/packages/{rank}": path for rank, path in enumerate(filter(os.path.isdir, packages))
+        }
+        self._shown |= {inside: os.path.realpath(path) for inside, path in shown.items()}
+        version = f"python{sys.version_info[0]}.{sys.version_info[1]}"
+        self._links |= {f"{_OURS}/bin/{name}": python for name in ("python", "python3", version)}
+        pip = f'#!/bin/sh\nexec {_OURS}/bin/python -m pip "$@"\n'
+        self._files |= {
+            f"{_OURS}/pyvenv.cfg": f"home = {os.path.dirname(python)}\ninclude-system-site-packages = true\n",
+            f"{_OURS}/lib/{version}/site-packages/replica.pth": (
+                "import site; site.check_enableusersite() and site.addsitedir(site.getusersitepackages())\n"
+                + "".join(f"import site; site.addsitedir({inside!r})\n" for inside in shown)
+            ),
+            f"{_OURS}/bin/pip": pip,
+            f"{_OURS}/bin/pip3": pip,
+        }
+
+    def _add_coding_agents(self) -> None:
+        """Each program with its npm package if it has one, and never the folder that it happens to lie in."""
+        programs = {name: path for name in CODING_AGENTS if (path := find_coding_agent(name))}
+        if programs and (node := find_coding_agent("node")):
+            programs["node"] = node
+        for name, path in programs.items():
+            program = Path(path).resolve()
+            package = next((each for each in reversed(program.parents) if each.name == "node_modules"), None)
+            if package:
+                top = (
+                    package / program.relative_to(package).parts[0]
+                )  # a scope holds the platform's binary too
+                self._shown[f"{_OURS}/{name}/node_modules/{top.name}"] = str(top)
+                self._links[f"{_OURS}/bin/{name}"] = f"{_OURS}/{name}/{program.relative_to(package.parent)}"
+            elif program.is_relative_to("/usr") or program.is_relative_to(Path(sys.base_prefix).resolve()):
+                self._links[f"{_OURS}/bin/{name}"] = str(program)
+            else:
+                self._shown[f"{_OURS}/bin/{name}"] = str(program)

@@ -1,0 +1,197 @@
+"""Sandboxes in Linux namespaces, which need no program installed."""
+
+import asyncio
+import contextlib
+import os
+import resource
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from engine.sandbox import policy
+from engine.sandbox.cgroups import find_cgroups
+from engine.sandbox.client import name_of, open_guest
+from engine.sandbox.guest import kernel
+from engine.sandbox.guest.wire import pack
+from engine.sandbox.layout import PATH, Layout
+from engine.sandbox.seam import Sandbox, Spec
+from events.errors import Stopped
+
+_BOOT = "import sys; sys.path.append('.'); from engine.sandbox.namespaces.forkserver import main; main()"
+_REMEDY = (
+    "They need Linux 5.14 or later with user namespaces allowed: on Ubuntu, `sudo sysctl "
+    "kernel.apparmor_restrict_unprivileged_userns=0`; elsewhere, `sudo sysctl user.max_user_namespaces=65536`; "
+    "inside Docker, `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
+    'systempaths=unconfined`. Or run `replica build-image` and set `sandbox.kind = "docker"`.'
+)
+_IDLE_MEMORY = 4 << 20
+_FILES_EACH = 4  # the guest, the gateway, the model, and one that passes through
+
+
+@contextlib.asynccontextmanager
+async def open_local(rules: policy.Policy) -> AsyncIterator["LocalSandboxes"]:
+    sandboxes = LocalSandboxes(rules)
+    try:
+        await sandboxes.fork_server()
+        yield sandboxes
+    finally:
+        with anyio.CancelScope(shield=True):
+            await sandboxes.close()
+
+
+def forbidden(cause: object) -> Stopped:
+    return Stopped(f"Local sandboxes cannot start on this machine ({cause}). {_REMEDY}")
+
+
+class LocalSandboxes:
+    def __init__(self, rules: policy.Policy) -> None:
+        self._rules = rules
+        self._records = rules.work / ".guests"
+        self._records.mkdir(exist_ok=True)
+        self._cgroups = find_cgroups(rules.memory)
+        self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._launching = asyncio.Lock()
+        self.starting = asyncio.Semaphore(16)
+        settings = rules.settings
+        self.description = (
+            f"local (Linux namespaces): {settings.memory} of memory "
+            f"({'by control group' if self._cgroups else 'by watching'}), {settings.processes} processes, "
+            f"{settings.disk} of disk (by watching), no limit on CPUs"
+        )
+        by_files = (policy.open_file_limit() - 256) // _FILES_EACH
+        by_kernel = int(kernel.read("/proc/sys/user/max_net_namespaces") or 0) // 2
+        self.capacity = max(1, min(by_files, by_kernel, policy.available_memory() // _IDLE_MEMORY))
+
+    def open(self, spec: Spec) -> AbstractAsyncContextManager[Sandbox]:
+        return open_guest(self, spec)
+
+    def setup(self, spec: Spec) -> dict[str, Any]:
+        setup, processes = self._rules.setup(spec), self._rules.settings.processes
+        name = name_of(setup["folder"])
+        setup["env"] = {"PATH": PATH, "CUDA_VISIBLE_DEVICES": ",".join(spec.devices)} | setup["env"]
+        return setup | {
+            "record": f"{self._records}/{name}",
+            "cgroup": f"{self._cgroups.parent}/replica-{name}" if self._cgroups else "",
+            "cgroup_files": self._cgroups.files if self._cgroups else {},
+            "watch_memory": None if self._cgroups else self._rules.memory,
+            "processes": processes,
+            "rlimits": {resource.RLIMIT_NPROC: processes},
+            "device_files": _device_files(spec.devices),
+        }
+
+    async def start(self, spec: Spec, listener: socket.socket) -> None:
+        socket.send_fds(await self.fork_server(), [b"+"], [listener.fileno()])
+
+    async def stop(self, folder: Path) -> None:
+        await _end(f"{self._records}/{name_of(os.path.abspath(folder))}")
+
+    async def fork_server(self) -> socket.socket:
+        async with self._launching:
+            if self._server is None or self._server[0].poll() is not None:
+                self._end_fork_server()
+                await anyio.to_thread.run_sync(self._launch)
+            assert self._server
+            return self._server[1]
+
+    def _launch(self) -> None:
+        if policy.owner()[0] == 0 and policy.id_ranges("uid")[0][1] == 0:
+            raise forbidden("root has no other user id here to give to the agent")
+        root = self._rules.work / ".root"
+        root.mkdir(exist_ok=True)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = subprocess.Popen(
+                [getattr(sys, "_base_executable", sys.executable), "-I", "-S", "-X", "utf8", "-c", _BOOT],
+                cwd=Path(__file__).parents[2],
+                env={},
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C goes to the engine, which ends the sandboxes in good order
+            )
+        self._server = process, ours
+        ours.settimeout(120)
+        try:
+            _expect_ready(ours)
+            _map_ids(process.pid)
+            ours.sendall(pack(["layout", Layout(self._rules).as_setup(root)]))
+            _expect_ready(ours)
+        except OSError as error:
+            raise forbidden(error) from None
+
+    def _end_fork_server(self) -> None:
+        if self._server:
+            process, control = self._server
+            control.close()
+            process.kill()
+            process.wait()
+
+    async def close(self) -> None:
+        """End also the sandboxes that a crashed engine left and this one never opened."""
+        self._end_fork_server()
+        await asyncio.gather(*(_end(str(record)) for record in self._records.glob("*")))
+        for folder in (self._records, self._rules.work / ".root"):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def _device_files(devices: tuple[str, ...]) -> list[str]:
+    if not devices:
+        return []
+    from engine.gpus import device_files
+
+    return device_files(devices)
+
+
+def _expect_ready(control: socket.socket) -> None:
+    if (word := control.recv(4096)) != b"+":
+        raise OSError(word[1:].decode(errors="replace") or "the fork server ended")
+
+
+def _map_ids(pid: int) -> None:
+    """The fork server keeps every id that we have. Only root has more than one."""
+    privileged = policy.owner()[0] != os.geteuid()
+    if not privileged:
+        kernel.write(f"/proc/{pid}/setgroups", "deny")
+    for kind, own in (("uid", os.geteuid()), ("gid", os.getegid())):
+        ranges = policy.id_ranges(kind) if privileged else [(own, own, 1)]
+        kernel.write(f"/proc/{pid}/{kind}_map", "".join(f"{first} {first} {n}\n" for first, _, n in ranges))
+
+
+async def _end(record: str) -> None:
+    """Kill a sandbox's process 1, which ends only after all the others have."""
+    if not (text := os.fsdecode(kernel.read(record))):
+        return
+    pid, born, cgroup, written_at = text.split("\n", 3)
+    if written_at == record:  # or this is a copy of a run's folder, and the sandbox belongs to the original
+        with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+            await _kill(int(pid), born.encode())
+        with contextlib.suppress(OSError):
+            os.rmdir(cgroup)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(record)
+
+
+async def _kill(pid: int, born: bytes) -> None:
+    if kernel.process_fields(pid)[19:20] != [born]:
+        return  # it has gone, and the number may be another process's by now
+    process = os.pidfd_open(pid)
+    loop = asyncio.get_running_loop()
+    gone = asyncio.Event()
+    try:
+        signal.pidfd_send_signal(process, signal.SIGKILL)
+        loop.add_reader(process, gone.set)
+        async with asyncio.timeout(120):
+            await gone.wait()
+    except TimeoutError:
+        raise Stopped(f"Process {pid} of a sandbox cannot be killed; look for a stuck disk or GPU.") from None
+    finally:
+        loop.remove_reader(process)
+        os.close(process)
