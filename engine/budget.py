@@ -1,0 +1,44 @@
+"""The cost cap."""
+
+from collections.abc import Sequence
+
+import anyio
+
+from events.errors import Stopped
+from events.log.chain import COLUMNS, Entry
+from events.log.seam import Log
+
+_COST = COLUMNS.index("cost_usd")
+
+
+class Budget:
+    """Enter it around each paid request. At the cap, requests in flight land and no new one starts."""
+
+    def __init__(self, cap: float | None = None, spent: float = 0.0) -> None:
+        self.cap = cap
+        self.spent = spent
+        self._in_flight = 0
+
+    @classmethod
+    async def of(cls, log: Log, cap: float | None) -> "Budget":
+        """A budget that counts every cost in the log, past and to come."""
+        ((spent,),) = (await log.query("SELECT coalesce(sum(cost_usd), 0) FROM events")).rows
+        budget = cls(cap, spent)
+        log.writer.watchers.append(budget._count)
+        return budget
+
+    def _count(self, entries: Sequence[Entry]) -> None:
+        self.spent += sum(entry[_COST] or 0 for entry in entries)
+
+    async def __aenter__(self) -> None:
+        if self.cap is not None and self.spent >= self.cap:
+            while self._in_flight:
+                await anyio.sleep(0.05)
+            raise Stopped(
+                f"The run has spent ${self.spent:.2f}, and `max_cost_usd` is {self.cap:g}. "
+                "Raise it and run again to go on."
+            )
+        self._in_flight += 1
+
+    async def __aexit__(self, *_: object) -> None:
+        self._in_flight -= 1

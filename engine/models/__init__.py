@@ -1,0 +1,1 @@
+"""Models behind one seam: in process, on vLLM, or hosted."""

@@ -1,0 +1,59 @@
+"""What may change when a run goes on, and whether anything is left to do."""
+
+import msgspec
+
+from engine.config import flatten
+from events.errors import BadInput
+from events.settings import Settings
+from projections.ledger import Ledger
+
+# Results from either side of a change in one of these could not be compared or trained on together.
+_ALWAYS: tuple[str, ...] = (
+    *("seed", "agent.model", "agent.name", "agent.harness", "agent.revision", "agent.dialect"),
+    *("agent.temperature", "agent.from_run", "agent.from_step", "train.lora_rank", "train.lora_alpha"),
+)
+_EVALUATION = (
+    *("agent.time_limit", "agent.max_turns", "agent.context_tokens", "agent.turn_tokens", "agent.effort"),
+    *("coding_agent.model", "coding_agent.effort", "sandbox.network"),
+)
+_JUDGED = ("judge.model", "judge.harness", "judge.prompt", "judge.credit", "judge.command", "judge.effort")
+
+
+def check_changes(ledger: Ledger, settings: Settings, texts: dict[str, str], has_verdicts: bool) -> None:
+    """Refuse, by name, a change that would spoil the run. Every other change is logged with the new start."""
+    if not ledger.plans:
+        return
+    before = ledger.start.settings
+    if bool(before.train) != bool(settings.train):
+        raise BadInput("A run cannot gain or lose its `train` table. Choose another --out for the new run.")
+    old, new = (flatten(msgspec.to_builtins(table)) for table in (before, settings))
+    fixed = _ALWAYS
+    if not settings.train:
+        fixed += _EVALUATION + (_JUDGED if has_verdicts else ())
+        for key in ("agent.system_prompt", "agent.task_prompt"):
+            if ledger.start.prompts.get(old[key]) != texts.get(new[key]):
+                raise BadInput(f"The text of `{key}` has changed since this run began. Choose another --out.")
+    for key in fixed:
+        if old.get(key) != new.get(key):
+            remedy = "use `replica rejudge`" if key in _JUDGED else "choose another --out"
+            raise BadInput(
+                f"`{key}` was {old.get(key)!r} when this run began, and cannot become {new.get(key)!r}. "
+                f"Put it back, or {remedy}."
+            )
+
+
+def evaluated_tasks(ledger: Ledger, selected: list[str]) -> list[str]:
+    """A group that was begun is finished, even if the settings no longer select its task."""
+    return list(dict.fromkeys([*(plan.task_id for plan in ledger.plans.values()), *selected]))
+
+
+def is_done(ledger: Ledger, settings: Settings, selected: list[str]) -> bool:
+    if not ledger.finished:
+        return False
+    if settings.train:
+        return ledger.version >= settings.train.steps
+    return all(
+        name in ledger.plans
+        and ledger.is_scored(ledger.plan_evaluation(name, settings.rollouts_per_task), settings.judge.draws)
+        for name in evaluated_tasks(ledger, selected)
+    )

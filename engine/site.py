@@ -1,0 +1,56 @@
+"""What one machine brings to rollouts: the log, the models, sandboxes and scratch space."""
+
+import contextlib
+import hashlib
+import resource
+from collections.abc import AsyncIterator, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from engine.budget import Budget
+from engine.models.pool import Models, open_models
+from engine.placement import Placement, open_placement
+from events.log.seam import Log
+from events.settings import ModelSettings, Settings
+
+WORK = ".work"  # in the run folder: the workspaces in flight
+
+
+@dataclass(frozen=True)
+class Site:
+    log: Log
+    models: Models
+    placement: Placement
+    work: Path
+
+    def folder(self, rollout_id: str, attempt: int) -> Path:
+        """Scratch space of one attempt. Its name is a digest, since an id may hold any character."""
+        return self.work / hashlib.sha256(f"{rollout_id}/{attempt}".encode()).hexdigest()[:20]
+
+    def gpus(self, settings: Settings, own_budget: int | None) -> int:
+        """How many devices a rollout will hold."""
+        if own_budget is not None:
+            return own_budget
+        wanted = settings.sandbox.gpu
+        return 0 if self.placement.leases.capacity is None else wanted if isinstance(wanted, int) else 1
+
+    @property
+    def capacity(self) -> int:
+        """How many rollouts can be in flight."""
+        return min(self.placement.sandboxes.capacity, self.placement.leases.capacity or 1 << 30)
+
+
+@contextlib.asynccontextmanager
+async def open_site(
+    settings: Settings, tables: Iterable[ModelSettings], log: Log, work: Path, hidden: Sequence[Path]
+) -> AsyncIterator[Site]:
+    """`hidden` are folders that no sandbox may see, wherever they lie."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    work.mkdir(mode=0o700, parents=True, exist_ok=True)
+    budget = await Budget.of(log, settings.max_cost_usd)
+    async with (
+        open_placement(settings, log, work, hidden, budget) as placement,
+        open_models(tables, log.blobs, work, budget) as models,
+    ):
+        yield Site(log, models, placement, work)

@@ -1,0 +1,154 @@
+"""The DuckDB file."""
+
+import datetime
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import msgspec
+
+from events.errors import BadInput, Stopped
+from events.log.chain import GENESIS, Entry, entry, link
+from events.log.store import QUERY_SECONDS, Table
+from events.run import FORMAT, LogFormatted
+
+FILE = "events.duckdb"
+SCHEMA = Path(__file__).with_name("schema.sql")
+_EPOCH = datetime.datetime(1970, 1, 1)
+_as_json = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
+_READS = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
+
+
+class Locked(Exception):
+    """Another process has the file open."""
+
+
+def _connect(path: Path, options: str) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+    quoted = str(path.absolute()).replace("'", "''")
+    try:
+        connection.execute(f"ATTACH '{quoted}' AS log (TYPE duckdb, {options}); USE log")
+    except duckdb.Error as error:
+        connection.close()
+        if "Could not set lock" in str(error) or "being used by another process" in str(error):
+            raise Locked(str(error)) from None
+        raise Stopped(f"{path} cannot be opened as a log: {error}") from None
+    return connection
+
+
+class Database:
+    """Read-only access. No query can write, touch another file or change a setting."""
+
+    def __init__(self, folder: Path, options: str = "READ_ONLY") -> None:
+        self._connection = _connect(folder / FILE, options)
+        self._running: set[duckdb.DuckDBPyConnection] = set()
+        self._connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+        try:
+            ((version,),) = self._connection.execute("SELECT version FROM format").fetchall()
+        except (duckdb.Error, ValueError):
+            self.close()
+            raise BadInput(f"{folder / FILE} is not a Replica log.") from None
+        if version > FORMAT:
+            self.close()
+            raise BadInput(
+                f"{folder} is in log format {version}, and this release reads up to format {FORMAT}. "
+                "Upgrade replica-rl to open it."
+            )
+
+    def pages(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Table]:
+        with self._connection.cursor() as cursor:
+            timer = threading.Timer(QUERY_SECONDS, cursor.interrupt)
+            timer.daemon = True
+            timer.start()
+            self._running.add(cursor)
+            try:
+                # A second statement could commit its way out of the read-only transaction.
+                statements = cursor.extract_statements(sql)
+                if len(statements) != 1 or statements[0].type not in _READS:
+                    raise BadInput("The log is read-only: give exactly one SELECT statement.")
+                cursor.execute("USE log; BEGIN TRANSACTION READ ONLY")
+                columns = [column[0] for column in cursor.execute(sql, parameters).description]
+                while True:
+                    rows = cursor.fetchmany(2048)
+                    yield Table(columns, msgspec.json.decode(_as_json(rows)))
+                    if len(rows) < 2048:
+                        return
+            except duckdb.InterruptException:
+                raise Stopped(f"The query was ended; a query has {QUERY_SECONDS:g} s at most.") from None
+            except duckdb.Error as error:
+                raise BadInput(f"The query failed. {error}") from None
+            finally:
+                timer.cancel()
+                self._running.discard(cursor)
+
+    def interrupt(self) -> None:
+        for cursor in list(self._running):
+            cursor.interrupt()
+
+    def close(self) -> None:
+        self.interrupt()
+        self._connection.close()
+
+
+class WritableDatabase(Database):
+    """The file, as its one writer has it. `commit` is called from one thread."""
+
+    def __init__(self, folder: Path, views: Mapping[str, str]) -> None:
+        # Small row groups keep a checkpoint from stalling commits for seconds.
+        options = "ROW_GROUP_SIZE 8192, STORAGE_VERSION 'v2.0.0'"
+        if not (folder / FILE).exists():
+            partial = folder / f"{FILE}.partial"
+            for stale in folder.glob(f"{partial.name}*"):
+                stale.unlink()
+            with _connect(partial, options) as connection:
+                connection.execute(f"{SCHEMA.read_text()} INSERT INTO format VALUES ({FORMAT})")
+            partial.replace(folder / FILE)
+        super().__init__(folder, options)
+        self._changed = threading.Condition()
+        run = self._connection.execute
+        self._latest: dict[str, int] = dict(run("SELECT type, max(seq) FROM events GROUP BY 1").fetchall())
+        self._seq = max(self._latest.values(), default=0)
+        (self._head,) = run(f"SELECT hash FROM events WHERE seq = {self._seq}").fetchone() or (GENESIS,)
+        self._store_views(views)
+
+    def _store_views(self, views: Mapping[str, str]) -> None:
+        formatted = entry(LogFormatted(format=FORMAT, views=dict(views)))
+        seq = self._latest.get(formatted[0], 0)
+        if (
+            self._connection.execute(f"SELECT data FROM events WHERE seq = {seq}").fetchone()
+            != formatted[1:2]
+        ):
+            self.commit([formatted], *(f"CREATE OR REPLACE VIEW {name} AS {views[name]}" for name in views))
+
+    def commit(self, entries: Sequence[Entry], *statements: str) -> None:
+        micros = time.time_ns() // 1000
+        now = _EPOCH + datetime.timedelta(microseconds=micros)
+        head, rows, latest = self._head, [], {}
+        for seq, columns in enumerate(entries, self._seq + 1):
+            head = link(head, (seq, micros, *columns))
+            rows.append((seq, now, *columns, head))
+            latest[columns[0]] = seq
+        try:
+            self._connection.begin()
+            for statement in statements:
+                self._connection.execute(statement)
+            with self._connection.appender("events") as appender:
+                appender.append_rows(rows)
+            self._connection.commit()
+        except duckdb.Error as error:
+            raise Stopped(f"The log cannot be written ({error}). Free some disk and run again.") from None
+        with self._changed:
+            self._seq += len(rows)
+            self._head = head
+            self._latest |= latest
+            self._changed.notify_all()
+
+    def wait(self, after: int, types: Sequence[str], seconds: float) -> bool:
+        def arrived() -> bool:
+            return max((self._latest.get(name, 0) for name in types), default=self._seq) > after
+
+        with self._changed:
+            return self._changed.wait_for(arrived, seconds)

@@ -1,0 +1,84 @@
+"""How a collection of tasks came to be. These events are in the collection's own log."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from events.event import Event
+from events.task import TaskInfo
+
+Edges = tuple[float, float, float, float]
+
+
+class PaperRead(Event, kw_only=True):
+    """`pdf` is the paper with all its figures, from which a review redacts again."""
+
+    paper: str
+    pdf: str
+    model: str | None = None  # None: the layout alone finds the figures
+
+    def blobs(self) -> Iterable[str]:
+        return (self.pdf,)
+
+
+class PaperSkipped(Event, kw_only=True):
+    """The next job tries it again."""
+
+    paper: str
+    reason: str
+
+
+class PaperFinished(Event, kw_only=True):
+    """Each of its figures has a task or a reason, and no later job comes back to it."""
+
+    paper: str
+    pdf: str
+
+
+class BoxJudged(Event, kw_only=True):
+    paper: str
+    figure: str
+    page: int
+    box: Edges
+    problem: str | None = None  # why it was sent back
+
+
+class FigureLeftOut(Event, kw_only=True):
+    paper: str
+    figure: str
+    page: int
+    reason: str
+
+
+class TaskMade(Event, kw_only=True):
+    task_id: str
+    info: TaskInfo
+    caption: str
+    turn: int = 0  # clockwise degrees from the page to the gold plot
+
+
+class TaskReviewed(Event, kw_only=True):
+    """A person's decision or correction."""
+
+    task_id: str
+    decision: Literal["accepted", "rejected"] | None = None
+    caption: str | None = None
+    box: Edges | None = None
+
+
+class TaskLeftOut(Event, kw_only=True):
+    """A variant or a full-scale task was not made."""
+
+    task_id: str
+    reason: str
+
+
+class PlotDrawn(Event, kw_only=True):
+    """A model's plotting code ran in a sandbox. `key` is a digest of the code."""
+
+    task_id: str
+    key: str
+    plot: str | None = None
+    error: str | None = None
+
+    def blobs(self) -> Iterable[str]:
+        return (self.plot,) if self.plot else ()

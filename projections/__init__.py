@@ -1,0 +1,1 @@
+"""What follows from the log: pure functions of events."""

@@ -1,0 +1,34 @@
+WITH own AS MATERIALIZED (SELECT purpose, task_id, end_reason, reward, rollout_id FROM rollouts)
+SELECT
+    (SELECT arg_max(type, seq) FROM events WHERE type IN ('run_started', 'run_stopped', 'run_finished')) AS state,
+    (SELECT arg_max(brief ->> 'reason', seq) FROM events WHERE type = 'run_stopped') AS stop_reason,
+    (SELECT count(*) FROM events) AS events,
+    (SELECT hash FROM events ORDER BY seq DESC LIMIT 1) AS head,
+    (
+        SELECT coalesce(sum(size), 0) FROM (
+            SELECT max((brief ->> 'size')::INTEGER) AS size
+            FROM events WHERE type = 'group_planned' GROUP BY brief ->> 'group'
+        )
+    ) AS planned,
+    (SELECT count(*) FROM own) AS rollouts,
+    (SELECT count(reward) FROM own) AS scored,
+    (SELECT count(*) FROM credits WHERE reward IS NULL AND draws > 0) AS unscored,
+    (SELECT avg(mean) FROM (SELECT avg(reward) AS mean FROM own GROUP BY task_id)) AS mean_reward,
+    (SELECT coalesce(histogram(end_reason), MAP {}) FROM own) AS end_reasons,
+    (
+        SELECT coalesce(histogram(left(error, 300)), MAP {}) FROM judge_draws WHERE judge = 'main' AND score IS NULL
+    ) AS failed_draws,
+    (
+        SELECT coalesce(list({'step': step, 'mean_reward': mean_reward, 'skipped': reason} ORDER BY step), [])
+        FROM (SELECT step, mean_reward, NULL AS reason FROM steps UNION ALL SELECT step, mean_reward, reason FROM skipped_steps)
+    ) AS steps,
+    (
+        SELECT coalesce(list(roles ORDER BY role), []) FROM (
+            SELECT
+                role,
+                sum(input_tokens)::BIGINT AS input_tokens,
+                sum(output_tokens)::BIGINT AS output_tokens,
+                CASE WHEN count(cost_usd) = count(*) THEN sum(cost_usd) END AS cost_usd
+            FROM events WHERE role IS NOT NULL GROUP BY role
+        ) AS roles
+    ) AS roles

@@ -1,0 +1,61 @@
+"""The agent's work as a judge reads it: numbered turns, with no word of which model or harness it was."""
+
+from collections.abc import Iterator
+
+from projections.conversation import Conversation
+from projections.rollout import Rollout
+
+
+def clip(text: str, limit: int) -> str:
+    """The head and tail of a text that is longer than `limit` characters."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half} characters cut]\n{text[len(text) - half :]}"
+
+
+def _passages(conversation: Conversation) -> Iterator[tuple[str, str]]:
+    """Our own headings, each with the text that is quoted under it."""
+    turn = 0
+    for message in conversation.messages[len(conversation.opened.messages) :]:
+        if message.role != "assistant":
+            yield "Result:" if message.role == "tool" else "Notice:", message.text
+            continue
+        yield f"\n## Turn {turn}", ""
+        turn += 1
+        if message.reasoning:
+            yield "Reasoning:", message.reasoning
+        if message.text:
+            yield "Said:", message.text
+        for call in message.calls:
+            yield "Called:", f"{call.name} {call.arguments}"
+
+
+def trace(state: Rollout, limit: int) -> str:
+    """At most about `limit` characters. The longest passages are cut first, and no turn is dropped."""
+    if (agent := state.agent) is None:
+        return "The agent never started."
+    hosts = clip(", ".join(sorted(state.hosts)), 4000) or "none"
+    head = (
+        f"# Trace\n\n{agent.turns} turns, numbered from 0. The agent used {agent.elapsed:.0f} of "
+        f"{agent.opened.limits.seconds:.0f} seconds, and the rollout ended with: {agent.end_reason}.\n"
+        f"Hosts that it contacted: {hosts}.\nLines that start with > are quoted from the rollout.\n"
+    )
+    # Every line is quoted, so that nothing the agent wrote can pass for a heading of ours.
+    passages = [
+        (title, "\n".join(f"> {line}" for line in text.splitlines())) for title, text in _passages(agent)
+    ]
+    each = max(limit, 1)
+    while True:
+        lines = [
+            f"{title}\n{_requote(clip(text, each))}" if text else title
+            for title, text in passages
+            if each >= 20 or title.startswith("\n##")
+        ]
+        if len(whole := head + "\n".join(lines) + "\n") <= limit or each < 20:
+            return whole
+        each = each * 3 // 4
+
+
+def _requote(text: str) -> str:
+    return "\n".join(line if line.startswith("> ") else f"> {line}" for line in text.split("\n"))
