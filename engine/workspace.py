@@ -51,7 +51,7 @@ def remove(folder: Path) -> None:
 
 
 def snapshot(home: Path, blobs: Blobs, settings: SandboxSettings) -> list[File]:
-    """List the workspace and store its files: the plot and write-up first, then the task's, smallest first."""
+    """List the workspace and store its files: the plot and write-up, then the task's, smallest first."""
     if not home.is_dir():
         raise WorkspaceLost(f"{home} is gone.")
     found = dict(itertools.islice(_entries(str(home)), MOST_ENTRIES))

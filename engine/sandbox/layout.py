@@ -2,17 +2,16 @@
 
 import glob
 import os
-import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
+from engine.sandbox.coding_agents import coding_agent_files
 from engine.sandbox.guest.arguments import OWN_FOLDERS
+from engine.sandbox.guest.environment import OURS
 from engine.sandbox.policy import Policy, accounts, owner
 
-_OURS = "/opt/replica"
-PATH = f"{_OURS}/bin:/usr/local/bin:/usr/bin:/bin:/usr/local/cuda/bin:/usr/sbin:/sbin"
-CODING_AGENTS = ("codex", "claude")
+PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/cuda/bin:/usr/sbin:/sbin"
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 # The rest of /etc stays out: pip.conf, npmrc and their like hold passwords.
@@ -27,11 +26,6 @@ _DEVICE_LINKS = {"fd": "/proc/self/fd", "ptmx": "pts/ptmx"}
 _DEVICE_LINKS |= {
     name: f"/proc/self/fd/{number}" for number, name in enumerate(("stdin", "stdout", "stderr"))
 }
-
-
-def find_coding_agent(name: str) -> str | None:
-    folders = [os.environ.get("REPLICA_AGENTS_BIN"), os.environ.get("PATH")]
-    return shutil.which(name, path=os.pathsep.join(filter(None, folders)))
 
 
 class Layout:
@@ -51,8 +45,9 @@ class Layout:
             for path in glob.glob(pattern):
                 self._show(path)
         self._add_python()
-        self._add_coding_agents()
-        self._shown |= policy.mounts
+        agents, programs = coding_agent_files()
+        self._shown |= agents | policy.mounts
+        self._links |= {f"{OURS}/bin/{name}": program for name, program in programs.items()}
 
     def as_setup(self, root: Path) -> dict[str, Any]:
         """Mounts come in order of depth, so a Python under a hidden folder is shown and nothing beside it."""
@@ -79,38 +74,17 @@ class Layout:
             for part in _PREFIX_PARTS:
                 self._show(f"{prefix}/{part}")
         packages = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
-        shown = {
-            f"{_OURS}/packages/{rank}": path for rank, path in enumerate(filter(os.path.isdir, packages))
-        }
+        shown = {f"{OURS}/packages/{rank}": path for rank, path in enumerate(filter(os.path.isdir, packages))}
         self._shown |= {inside: os.path.realpath(path) for inside, path in shown.items()}
         version = f"python{sys.version_info[0]}.{sys.version_info[1]}"
-        self._links |= {f"{_OURS}/bin/{name}": python for name in ("python", "python3", version)}
-        pip = f'#!/bin/sh\nexec {_OURS}/bin/python -m pip "$@"\n'
+        self._links |= {f"{OURS}/bin/{name}": python for name in ("python", "python3", version)}
+        pip = f'#!/bin/sh\nexec {OURS}/bin/python -m pip "$@"\n'
         self._files |= {
-            f"{_OURS}/pyvenv.cfg": f"home = {os.path.dirname(python)}\ninclude-system-site-packages = true\n",
-            f"{_OURS}/lib/{version}/site-packages/replica.pth": (
+            f"{OURS}/pyvenv.cfg": f"home = {os.path.dirname(python)}\ninclude-system-site-packages = true\n",
+            f"{OURS}/lib/{version}/site-packages/replica.pth": (
                 "import site; site.check_enableusersite() and site.addsitedir(site.getusersitepackages())\n"
                 + "".join(f"import site; site.addsitedir({inside!r})\n" for inside in shown)
             ),
-            f"{_OURS}/bin/pip": pip,
-            f"{_OURS}/bin/pip3": pip,
+            f"{OURS}/bin/pip": pip,
+            f"{OURS}/bin/pip3": pip,
         }
-
-    def _add_coding_agents(self) -> None:
-        """Each program with its npm package if it has one, and never the folder that it happens to lie in."""
-        programs = {name: path for name in CODING_AGENTS if (path := find_coding_agent(name))}
-        if programs and (node := find_coding_agent("node")):
-            programs["node"] = node
-        for name, path in programs.items():
-            program = Path(path).resolve()
-            package = next((each for each in reversed(program.parents) if each.name == "node_modules"), None)
-            if package:
-                top = (
-                    package / program.relative_to(package).parts[0]
-                )  # a scope holds the platform's binary too
-                self._shown[f"{_OURS}/{name}/node_modules/{top.name}"] = str(top)
-                self._links[f"{_OURS}/bin/{name}"] = f"{_OURS}/{name}/{program.relative_to(package.parent)}"
-            elif program.is_relative_to("/usr") or program.is_relative_to(Path(sys.base_prefix).resolve()):
-                self._links[f"{_OURS}/bin/{name}"] = str(program)
-            else:
-                self._shown[f"{_OURS}/bin/{name}"] = str(program)

@@ -27,12 +27,10 @@ from events.errors import Stopped
 _BOOT = "import sys; sys.path.append('.'); from engine.sandbox.namespaces.forkserver import main; main()"
 _REMEDY = (
     "They need Linux 5.14 or later with user namespaces allowed: on Ubuntu, `sudo sysctl "
-    "kernel.apparmor_restrict_unprivileged_userns=0`; elsewhere, `sudo sysctl user.max_user_namespaces=65536`; "
-    "inside Docker, `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt "
-    'systempaths=unconfined`. Or run `replica build-image` and set `sandbox.kind = "docker"`.'
+    "kernel.apparmor_restrict_unprivileged_userns=0`; elsewhere, `sudo sysctl "
+    "user.max_user_namespaces=65536`; inside Docker, `--security-opt seccomp=unconfined --security-opt "
+    "apparmor=unconfined --security-opt systempaths=unconfined`. Or use Docker: `replica build-image --cpu`."
 )
-_IDLE_MEMORY = 4 << 20
-_FILES_EACH = 4  # the guest, the gateway, the model, and one that passes through
 
 
 @contextlib.asynccontextmanager
@@ -65,9 +63,7 @@ class LocalSandboxes:
             f"({'by control group' if self._cgroups else 'by watching'}), {settings.processes} processes, "
             f"{settings.disk} of disk (by watching), no limit on CPUs"
         )
-        by_files = (policy.open_file_limit() - 256) // _FILES_EACH
-        by_kernel = int(kernel.read("/proc/sys/user/max_net_namespaces") or 0) // 2
-        self.capacity = max(1, min(by_files, by_kernel, policy.available_memory() // _IDLE_MEMORY))
+        self.capacity = policy.capacity()
 
     def open(self, spec: Spec) -> AbstractAsyncContextManager[Sandbox]:
         return open_guest(self, spec)
@@ -111,7 +107,7 @@ class LocalSandboxes:
                 [getattr(sys, "_base_executable", sys.executable), "-I", "-S", "-X", "utf8", "-c", _BOOT],
                 cwd=Path(__file__).parents[2],
                 env={},
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,  # Ctrl-C goes to the engine, which ends the sandboxes in good order

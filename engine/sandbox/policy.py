@@ -13,6 +13,8 @@ from events.errors import BadInput
 from events.settings import SandboxSettings, seconds, size_in_bytes
 
 _GATEWAY_FOLDER = "/run/replica/gateway"
+_MEMORY_EACH = 64 << 20  # an idle sandbox takes 2 MiB, and a Python with numpy loaded about this
+_FILES_EACH = 4  # the guest, the gateway, the model, and one that passes through
 _SPARE_USER = 64377  # in the range that distributions give to nobody
 _PRODUCT = ("cli.py", "events", "projections", "engine", "trainer", "taskgen")
 _THREADS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "RAYON")
@@ -61,15 +63,12 @@ def accounts(user: int, group: int) -> dict[str, str]:
     }
 
 
-def open_file_limit() -> int:
-    """Raise this process's limit as far as it goes, and return it."""
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    return hard
-
-
-def available_memory() -> int:
-    return int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]) << 10
+def capacity() -> int:
+    """How many working sandboxes fit in memory and in the limit on open files, which this raises."""
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
+    memory = int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]) << 10
+    return max(1, min((files - 256) // _FILES_EACH, memory // _MEMORY_EACH))
 
 
 class Policy:
@@ -114,16 +113,16 @@ class Policy:
             )
         return inside, str(source)
 
-    def masks(self, shown: Mapping[str, str]) -> list[str]:
-        """Where, inside, these mounts would show something hidden."""
-        found = [
-            Path(inside) / path.relative_to(outside)
+    def masks(self, shown: Mapping[str, str]) -> dict[str, bool]:
+        """Where, inside, these mounts would show something hidden, and whether that is a folder."""
+        found = {
+            Path(inside) / path.relative_to(outside): path.is_dir()
             for inside, outside in shown.items()
             if not outside.startswith(f"{self.work}/")
             for path in self.hidden
             if str(path).startswith(outside.rstrip("/") + "/") and path.exists()
-        ]
-        return [str(path) for path in found if not any(other in path.parents for other in found)]
+        }
+        return {str(path): found[path] for path in found if found.keys().isdisjoint(path.parents)}
 
     def setup(self, spec: Spec) -> dict[str, Any]:
         read_only = {inside: os.path.realpath(outside) for inside, outside in spec.read_only.items()}

@@ -42,7 +42,8 @@ class Calls:
             return
         answer = partial(self._answer, call_id, time.monotonic())
         if resumed and not self._knows_all:
-            return answer(INTERRUPTED, False)
+            answer(INTERRUPTED, False)
+            return
         self._knows_all = True
         try:
             self._run(name, Arguments(body.decode(errors="surrogatepass")), answer)

@@ -59,6 +59,11 @@ class Commands:
         self._waiting: list[Callable[[], None]] = []
         self._deadline = 0.0
         self._used = False
+        self._check_devices()
+
+    def _check_devices(self) -> None:
+        for path in self._setup["device_files"]:
+            os.close(os.open(path, os.O_RDONLY))
 
     @cached_property
     def _environment(self) -> dict[str, str]:
@@ -76,7 +81,7 @@ class Commands:
         return self._deadline - time.time()
 
     def shell(self, arguments: Arguments, answer: Answer) -> str | None:
-        """Answers when the command has ended. Returns the id of a background job, which it leaves unanswered."""
+        """Answers when the command has ended. For a background job it returns the id instead."""
         argv, workdir = arguments.argv("command"), arguments.path("workdir", WORKDIR)
         if arguments.flag("background"):
             job = Job(f"job-{len(self._jobs) + 1}")
@@ -102,6 +107,10 @@ class Commands:
         on_exit: Callable[[Process], None],
         stdin: bytes = b"",
     ) -> Process:
+        try:
+            self._check_devices()
+        except OSError:
+            os._exit(1)  # a container can lose its GPU while it runs; the engine starts another
         self._used = True
         self.set_time_left(self._time_left)
         note = self._watchdog.before_command()

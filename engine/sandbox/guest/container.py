@@ -17,5 +17,6 @@ def main(birth: str) -> None:
     listener.setblocking(True)
     engine, _ = listener.accept()
     setup = read_setup(engine)
+    os.environ.pop("HOME", None)
     setup["env"] = dict(os.environ) | setup["env"]
     Server(listener, setup).serve(engine)

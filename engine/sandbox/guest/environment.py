@@ -7,15 +7,17 @@ import sys
 from . import kernel, tree
 from .arguments import HOME
 
+OURS = "/opt/replica"
 _JUDGE_HOME = "/tmp/home"
 _USER_SITE = f".local/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
 
 
 def environment(given: dict[str, str], trusted: bool) -> dict[str, str]:
+    system = f"{OURS}/bin:{given['PATH']}"
     if trusted:
         _make_judge_home()
         _disarm_repositories()
-        path = f"{_JUDGE_HOME}/.local/bin:{given['PATH']}:{HOME}/.local/bin"
+        path = f"{_JUDGE_HOME}/.local/bin:{system}:{HOME}/.local/bin"
         git = {
             "GIT_CONFIG_COUNT": "1",
             "GIT_CONFIG_KEY_0": "core.hooksPath",
@@ -23,7 +25,7 @@ def environment(given: dict[str, str], trusted: bool) -> dict[str, str]:
         }
         own = {"HOME": _JUDGE_HOME, "HF_HOME": f"{HOME}/.cache/huggingface", **git}
     else:
-        path, own = f"{HOME}/.local/bin:{given['PATH']}", {"HOME": HOME}
+        path, own = f"{HOME}/.local/bin:{system}", {"HOME": HOME}
     return own | given | {"PATH": path, "REPLICA_PATH": path}
 
 

@@ -1,4 +1,4 @@
-"""The guest's children: starting them, collecting their output, and ending them with all that they started."""
+"""The guest's children: started, listened to, and ended with all that they started."""
 
 import contextlib
 import errno
@@ -88,6 +88,11 @@ class Processes:
             for reader, _ in pipes:
                 os.close(reader)
             if error.errno in (errno.EAGAIN, errno.ENOMEM):
+                if not self.running:  # no tool could end the strays that use up the limit
+                    send(-1, signal.SIGKILL)
+                    raise Refusal(
+                        "stray processes had filled the sandbox, and were ended. Try again."
+                    ) from None
                 raise Refusal(
                     "the sandbox is at its limit of processes or memory. End a job first."
                 ) from None

@@ -1,0 +1,111 @@
+"""The machine's GPUs and MIG slices, read through NVML. Nothing here changes a setting of theirs."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from events.errors import Stopped
+
+MIG_REMEDY = (
+    "To split GPU 0, run `sudo nvidia-smi -i 0 -mig 1`, list its profiles with `nvidia-smi mig -i 0 -lgip`, "
+    "and create slices with `sudo nvidia-smi mig -i 0 -cgi PROFILE,PROFILE,... -C` (on an H200, seven "
+    "times 1g.18gb)."
+)
+_CONTROLS = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+_CAPABILITIES = Path("/proc/driver/nvidia/capabilities")
+
+
+class Device(NamedTuple):
+    uuid: str
+    gpu_index: int
+    gpu_uuid: str
+    minor: int = 0  # of /dev/nvidiaN
+    instance: tuple[int, int] | None = None  # a slice's GPU instance and compute instance
+
+    @property
+    def is_slice(self) -> bool:
+        return self.uuid != self.gpu_uuid
+
+
+@contextlib.contextmanager
+def _nvml() -> Iterator[Any]:
+    import pynvml
+
+    pynvml.nvmlInit()
+    try:
+        yield pynvml
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def find_devices() -> list[Device]:
+    """Each slice of the GPUs that are in MIG mode, and each other GPU whole."""
+    import pynvml
+
+    try:
+        with _nvml() as nvml:
+            return [
+                device for index in range(nvml.nvmlDeviceGetCount()) for device in _devices_of(nvml, index)
+            ]
+    except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
+        return []
+    except pynvml.NVMLError as error:
+        raise Stopped(
+            f"The GPUs cannot be listed ({error}). Repair the driver until `nvidia-smi` works, or set "
+            '`sandbox.gpu = "none"`.'
+        ) from None
+
+
+def _devices_of(nvml: Any, index: int) -> Iterator[Device]:
+    try:
+        gpu = nvml.nvmlDeviceGetHandleByIndex(index)
+    except (nvml.NVMLError_NoPermission, nvml.NVMLError_GpuIsLost):
+        return
+    uuid = nvml.nvmlDeviceGetUUID(gpu)
+    whole, is_split = Device(uuid, index, uuid), False
+    with contextlib.suppress(nvml.NVMLError_NotSupported):
+        whole = whole._replace(minor=nvml.nvmlDeviceGetMinorNumber(gpu))
+        is_split = nvml.nvmlDeviceGetMigMode(gpu)[0] == nvml.NVML_DEVICE_MIG_ENABLE
+    if not is_split:
+        yield whole
+        return
+    for place in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
+        with contextlib.suppress(nvml.NVMLError_NotFound, nvml.NVMLError_InvalidArgument):
+            part = nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, place)
+            instance = nvml.nvmlDeviceGetGpuInstanceId(part), nvml.nvmlDeviceGetComputeInstanceId(part)
+            yield whole._replace(uuid=nvml.nvmlDeviceGetUUID(part), instance=instance)
+
+
+def problem_with(uuid: str) -> str | None:
+    """Why the device cannot be used, if it cannot."""
+    import pynvml
+
+    try:
+        with _nvml() as nvml:
+            handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
+            nvml.nvmlDeviceGetMemoryInfo(handle)
+            with contextlib.suppress(nvml.NVMLError_NotSupported, nvml.NVMLError_InvalidArgument):
+                kind = nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC
+                if errors := nvml.nvmlDeviceGetTotalEccErrors(handle, *kind):
+                    return f"{errors} uncorrected memory errors"
+    except pynvml.NVMLError as error:
+        return str(error)
+    return None
+
+
+@functools.cache
+def device_files(uuids: tuple[str, ...]) -> list[str]:
+    """The files under /dev that open these devices and no other."""
+    files = set(filter(os.path.exists, _CONTROLS))
+    for device in find_devices():
+        if device.uuid in uuids:
+            files.add(f"/dev/nvidia{device.minor}")
+            if device.instance:
+                outer = _CAPABILITIES / f"gpu{device.minor}/mig/gi{device.instance[0]}"
+                for access in (outer / "access", outer / f"ci{device.instance[1]}/access"):
+                    minor = access.read_text().partition("DeviceFileMinor:")[2].split()[0]
+                    files.add(f"/dev/nvidia-caps/nvidia-cap{minor}")
+    return sorted(files)
