@@ -1,0 +1,1 @@
+"""The one web server, and the viewer, which only reads."""
