@@ -1,0 +1,232 @@
+"""Writes a made-up run of any size that passes the audit, for timing whatever reads a log.
+
+    python -m benchmarks.synthetic_run OUT --rollouts 50000 --turns 7 --steps 625
+
+No model, sandbox or trainer runs. A rollout has 2 * turns + draws + 3 events.
+"""
+
+import argparse
+import random
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from events.conversation import (
+    AGENT,
+    ConversationEnded,
+    ConversationOpened,
+    Limits,
+    Message,
+    Tokens,
+    ToolCall,
+    ToolReturned,
+    TurnTaken,
+)
+from events.event import Event, RolloutEvent, Usage
+from events.judging import DIMENSIONS, MAIN, DrawEnded, GroupScored, Scores
+from events.log.blobs import Blobs
+from events.log.chain import entry
+from events.log.writer import open_writer
+from events.rollout import GroupPlanned, RolloutStarted, WorkspaceSaved
+from events.run import FORMAT, RunFinished, RunStarted
+from events.settings import AgentSettings, JudgeSettings, Settings, TrainSettings
+from events.task import RubricAdopted, TaskAdded, TaskInfo
+from events.training import BatchClosed, StepTaken
+from events.workspace import File
+from projections import batch, conversation
+from projections.ledger import Ledger
+from projections.rewards import Outcome, score_group
+from projections.verdict import verdict_of
+from projections.views import VIEWS
+
+EXAMPLES = sorted((Path(__file__).parents[1] / "engine/quickstart/tasks").glob("*/gold.png"))
+WORDS = "the loss error falls rises with step size seed baseline curve matches paper run plot data fit"
+TOPICS = ("optimisation", "vision", "language", "reinforcement learning")
+
+
+@dataclass(frozen=True)
+class Shape:
+    rollouts: int = 80  # rounded down to whole groups and batches
+    group: int = 8
+    turns: int = 4
+    draws: int = 3
+    steps: int = 0  # 0: an evaluation, with a task for each group
+    tasks: int = 200  # the most that a training run has
+    agent: str = "synthetic"
+    skill: float = 0.5  # the mean score, which training raises by 0.2
+    seed: int = 0
+    finished: bool = True
+
+
+class Story:
+    """The events of one run. Every decision in them comes from the product's own projections."""
+
+    def __init__(self, shape: Shape, blobs: Blobs) -> None:
+        self.shape, self.blobs, self.ledger = shape, blobs, Ledger()
+        self.random = random.Random(shape.seed)
+        self.sentences = [
+            " ".join(self.random.choices(WORDS.split(), k=24)).capitalize() + "." for _ in range(999)
+        ]
+        self.plots = [blobs.put_file(path) for path in EXAMPLES]
+        self.workspaces = [self._workspace(plot) for plot in self.plots]
+        self.tokens: dict[str, str] = {}
+
+    def events(self) -> Iterator[Event]:
+        shape, groups = self.shape, max(self.shape.rollouts // self.shape.group, 1)
+        for event in self._opening(min(groups, shape.tasks) if shape.steps else groups, groups):
+            self.ledger.apply(event)
+            yield event
+        if not shape.steps:
+            for task_id in self.ledger.start.tasks:
+                yield (plan := self.ledger.plan_evaluation(task_id, shape.group))
+                yield from self._group(plan)
+        for step in range(1, shape.steps + 1):
+            yield from self._step(step)
+        if shape.finished:
+            yield RunFinished()
+
+    def _text(self, sentences: int = 1) -> str:
+        return " ".join(self.random.choices(self.sentences, k=sentences))
+
+    def _workspace(self, plot: str) -> dict[str, str]:
+        writeup = self.blobs.put(self._text(4).encode())
+        files = [
+            File(f"task/{name}", size=self.blobs.path(digest).stat().st_size, digest=digest)
+            for name, digest in (("plot.png", plot), ("writeup.md", writeup))
+        ]
+        return {"manifest": self.blobs.put(msgspec.json.encode(files)), "plot": plot, "writeup": writeup}
+
+    def _opening(self, tasks: int, groups: int) -> Iterator[Event]:
+        shape, paper = self.shape, self.blobs.put_file(EXAMPLES[0].with_name("paper.pdf"))
+        names = [f"paper{at // 2}-fig{at % 2 + 1}" for at in range(tasks)]
+        train = TrainSettings(steps=shape.steps, tasks_per_step=max(groups // (shape.steps or 1), 1))
+        settings = Settings(
+            rollouts_per_task=shape.group,
+            agent=AgentSettings(name=shape.agent, model="vllm/synthetic"),
+            judge=JudgeSettings(model="openai/synthetic", harness="single", draws=shape.draws),
+            train=train if shape.steps else None,
+        )
+        for at, name in enumerate(names):
+            split = "train" if shape.steps or at // 2 % 5 else "test"
+            info = TaskInfo(
+                paper=f"paper{at // 2}", year=2010 + at // 2 % 16, topic=TOPICS[at // 2 % 4], split=split
+            )
+            caption, gold = f"Figure {at % 2 + 1}: The error falls.", self.plots[at % len(self.plots)]
+            yield TaskAdded(task_id=name, version=1, info=info, caption=caption, paper=paper, gold=gold)
+            yield RubricAdopted(task_id=name, judge=MAIN, text="Score how well the error falls.")
+        yield RunStarted(format=FORMAT, settings=settings, tasks=tuple(names), prompts={}, versions={})
+
+    def _step(self, step: int) -> Iterator[Event]:
+        plans, scored, noise = self.ledger.plan_batch(step), [], self.random.uniform
+        for plan in plans:
+            self.ledger.apply(plan)
+            yield plan
+        for plan in plans:
+            scored.append((yield from self._group(plan)))
+        yield BatchClosed(step=step, groups=tuple(plan.group for plan in plans))
+        yield StepTaken(
+            step=step,
+            batch_digest=batch.batch_digest(scored, self.tokens),
+            adapter_hash=self.blobs.put(b"no adapter"),
+            optimizer_hash=self.blobs.put(b"no optimiser"),
+            mean_reward=batch.mean_reward(scored),
+            loss=noise(-0.01, 0.01),
+            kl=0.02 * step / self.shape.steps * noise(0.9, 1.1),
+            entropy=0.6 - 0.2 * step / self.shape.steps + noise(-0.02, 0.02),
+            js_divergence=noise(2e-4, 4e-4),
+            masked_share=noise(0, 0.002),
+            clipped_share=0.0,
+            grad_norm=noise(0.2, 0.5),
+            staleness=0,
+            tokens=len(self.tokens) * self.shape.turns * 4,
+        )
+        self.tokens.clear()
+
+    def _group(self, plan: GroupPlanned) -> Iterator[Event]:
+        outcomes, ease = [], random.Random(plan.task_id).gauss(0, 0.12)
+        mean = self.shape.skill + ease + 0.2 * (plan.step or 0) / (self.shape.steps or 1)
+        for name in plan.rollout_ids:
+            outcomes.append((yield from self._rollout(plan, name, self.random.gauss(mean, 0.1))))
+        scored: GroupScored = score_group(plan.group, self.shape.draws, outcomes)
+        yield scored
+        return scored
+
+    def _rollout(self, plan: GroupPlanned, name: str, quality: float) -> Iterator[RolloutEvent]:
+        ids: dict[str, Any] = {"rollout_id": name, "attempt": 1}
+        about = {key: getattr(plan, key) for key in ("group", "task_id", "task_version", "purpose", "step")}
+        yield RolloutStarted(**ids, **about, agent=self.shape.agent)
+        state = yield from self._conversation(ids | {"actor": AGENT}, plan.step)
+        self.tokens[name] = batch.tokens_digest(state.tokens)
+        yield WorkspaceSaved(**ids, **self.random.choice(self.workspaces))
+        verdicts = []
+        for draw in range(self.shape.draws):
+            seen = self.random.gauss(quality, 0.05)
+            scores = (round(min(max(self.random.gauss(seen, 0.08), 0.0), 1.0), 2) for _ in DIMENSIONS)
+            verdicts.append(verdict_of(Scores(*scores), self._text(3)))
+            actor = f"judge/{MAIN}/{draw}/0"
+            yield DrawEnded(**ids, actor=actor, judge=MAIN, draw=draw, verdict=verdicts[-1], rubric="0" * 16)
+        return Outcome(name, state.turn_tokens, tuple(verdicts))
+
+    def _conversation(self, ids: dict[str, Any], step: int | None) -> Iterator[RolloutEvent]:
+        limits = Limits(seconds=3600.0, context_tokens=131072, turn_tokens=16384)
+        opening = (Message("system", "You are a scientist."), Message("user", "Replicate the figure."))
+        yield (event := ConversationOpened(**ids, messages=opening, tools=("shell",), limits=limits))
+        state, elapsed = conversation.evolve(None, event), 0.0
+        for turn in range(self.shape.turns):
+            last, elapsed = turn == self.shape.turns - 1, elapsed + self.random.uniform(5, 90)
+            tokens = Tokens((1, 2), (3, 4, 5, 6), (-0.5,) * 4, step - 1) if step else None
+            calls = () if last else (ToolCall(f"call_{turn}", "shell", '{"command": "python plot.py"}'),)
+            spent = {"input_tokens": 900 * (turn + 1), "output_tokens": self.random.randrange(20, 400)}
+            event = TurnTaken(
+                **ids,
+                elapsed=elapsed,
+                turn=turn,
+                message=Message(
+                    "assistant", self._text(), reasoning=self._text(), calls=calls, tokens=tokens
+                ),
+                prompt_digest=conversation.prompt_digest(state, tokens.prompt if tokens else ()),
+                usage=Usage(role="agent", model="synthetic", **spent, cost_usd=spent["output_tokens"] * 1e-5),
+                duration_s=2.5,
+            )
+            result = {
+                "turn": turn,
+                "position": 0,
+                "name": "shell",
+                "output": self._text(2),
+                "duration_s": 1.5,
+            }
+            ended = ConversationEnded(**ids, elapsed=elapsed, reason="finished")
+            for happened in (event, ended if last else ToolReturned(**ids, elapsed=elapsed, **result)):
+                state = conversation.evolve(state, happened)
+                yield happened
+        return state
+
+
+def write_run(folder: Path, **shape: Any) -> Path:
+    """The keywords are the fields of `Shape`."""
+    with open_writer(folder, VIEWS) as writer:
+        entries = []
+        commit: Future[None] | None = None
+        for event in Story(Shape(**shape), writer.blobs).events():
+            entries.append(entry(event))
+            if len(entries) == 8192:
+                if commit:
+                    commit.result()
+                commit, entries = writer.submit(entries), []
+        writer.commit(entries)
+    return folder
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, metavar="OUT")
+    for option in fields(Shape)[:-1]:
+        parser.add_argument(f"--{option.name}", type=option.type, default=option.default)
+    arguments = parser.parse_args()
+    if arguments.folder.exists():
+        parser.error(f"{arguments.folder} exists")
+    write_run(**vars(arguments))
