@@ -1,0 +1,1 @@
+"""The paper's analyses of one run or many: statistics, figures and the report."""
