@@ -16,6 +16,18 @@ class AdapterAdopted(Event, frozen=True, kw_only=True):
         return (self.adapter_hash,)
 
 
+class ProbeMade(Event, frozen=True, kw_only=True):
+    """A deliberately large adapter, and what the trainer computes with it. A server must compute the same."""
+
+    adapter_hash: str
+    ids: tuple[int, ...]
+    logprobs: tuple[float, ...]  # of each id after the first, at temperature 1
+    base_logprobs: tuple[float, ...]  # the same with no adapter
+
+    def blobs(self) -> Iterable[str]:
+        return (self.adapter_hash,)
+
+
 class BatchClosed(Event, frozen=True, kw_only=True):
     """Every group of a step is scored, so the trainer may take it."""
 
