@@ -1,0 +1,93 @@
+"""Qwen's reasoning and tool calls: the XML form of Qwen3.6, and the JSON form of its forerunners."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from engine.models.dialects.template import Dialect
+from engine.models.seam import Tool
+from events.conversation import Message, ToolCall
+
+UNREADABLE = "unreadable"  # no tool has this name, so the loop answers with an error and goes on
+_ATTEMPT = re.compile(r"<tool_call>|<function=")
+_OPENER = re.compile(r"<tool_call>\s*(?:<function=|\{)")
+_FUNCTION = re.compile(r"<tool_call>\s*<function=([^<>\s]+)>(.*)</function>\s*</tool_call>(.*)", re.DOTALL)
+_FIRST_KEY = re.compile(r"<parameter=([^<>\s]+)>")
+_NEXT_KEY = re.compile(r"</parameter>\s*<parameter=([^<>\s]+)>")
+
+
+class Qwen(Dialect):
+    def _read(self, text: str, opening: str, tools: Sequence[Tool], place: int) -> Message:
+        reasoning = ""
+        if opening.rstrip().endswith("<think>") or text.lstrip().startswith("<think>"):
+            reasoning, closed, text = text.lstrip().removeprefix("<think>").partition("</think>")
+            if not closed and tools and (attempt := _ATTEMPT.search(reasoning)):
+                reasoning, text = reasoning[: attempt.start()], reasoning[attempt.start() :]
+        calls: tuple[ToolCall, ...] = ()
+        if tools and (attempt := _ATTEMPT.search(text)):
+            text, blocks = text[: attempt.start()], _blocks(text[attempt.start() :])
+            calls = tuple(
+                ToolCall(f"call_{place}_{at}", *_call(block, tools)) for at, block in enumerate(blocks)
+            )
+        return Message("assistant", text.strip(), reasoning=reasoning.strip(), calls=calls)
+
+
+def _blocks(text: str) -> Iterator[str]:
+    """A new call starts only where the one before it is closed, as are the calls quoted in its arguments."""
+    start = depth = 0
+    for tag in re.finditer("</?tool_call>", text):
+        if tag[0] == "</tool_call>":
+            depth -= 1
+        elif _OPENER.match(text, tag.start()):
+            if depth <= 0 and text[start : tag.start()].strip():
+                yield text[start : tag.start()]
+                start = tag.start()
+            depth = max(depth, 0) + 1
+    yield text[start:]
+
+
+def _call(block: str, tools: Sequence[Tool]) -> tuple[str, str]:
+    try:
+        if function := _FUNCTION.match(block):
+            name, body, rest = function.groups()
+            types = next((tool.parameters.get("properties", {}) for tool in tools if tool.name == name), {})
+            arguments = {key: _typed(value, types.get(key, {})) for key, value in _parameters(body, types)}
+        else:
+            body, _, rest = block.removeprefix("<tool_call>").rpartition("</tool_call>")
+            call = json.loads(body)
+            name, arguments = str(call["name"]), call.get("arguments", {})
+        if _ATTEMPT.search(rest):
+            return UNREADABLE, block
+        return name, json.dumps(arguments, ensure_ascii=False)
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return UNREADABLE, block
+
+
+def _parameters(body: str, known: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """A closing tag ends a value only at the body's end, or before a key that can be this call's own."""
+    if not (body := body.strip()):
+        return
+    if not ((first := _FIRST_KEY.match(body)) and body.endswith("</parameter>")):
+        raise ValueError("the parameters are not enclosed")
+    keys, start = [first[1]], first.end()
+    for tag in _NEXT_KEY.finditer(body):
+        value = body[start : tag.start()]
+        quoting = value.count("<parameter=") > value.count("</parameter>")
+        in_quoted_call = value.count("<function=") > value.count("</function>")
+        if tag[1] not in keys and (not quoting or (tag[1] in known and not in_quoted_call)):
+            yield keys[-1], value
+            keys.append(tag[1])
+            start = tag.end()
+    yield keys[-1], body[start : -len("</parameter>")]
+
+
+def _typed(value: str, schema: dict[str, Any]) -> Any:
+    """The template writes a string as it is, between two line breaks, and anything else as JSON."""
+    value = value.removeprefix("\n").removesuffix("\n")
+    if schema.get("type", "string") == "string":
+        return value
+    try:
+        return json.loads(value.lower() if schema["type"] == "boolean" else value)
+    except ValueError:
+        return value  # the tool says what is wrong with it
