@@ -6,36 +6,81 @@ import re
 import time
 from collections.abc import Mapping
 
+from engine.models.keys import KEY_VARIABLES as KEY_VARIABLES
+from engine.models.keys import key_variable, without_key
 from engine.models.seam import ContextOverflow, Rejected, Unavailable
 from events.errors import Stopped
 from events.settings import ModelSettings
 
-KEY_VARIABLES = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "google": "GEMINI_API_KEY"}
-_OVERFLOW = re.compile(
-    r"context[ _](length|window|size|limit)|prompt is too long|maximum model length|input token count"
-    r'|"param": ?"input_tokens"',
-    re.IGNORECASE,
+
+class Refusal(Rejected):
+    """The provider's safety policy turned the request down."""
+
+
+class WrongSetting(Stopped):
+    """The model does not take one of the request's settings."""
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+# Providers give one status to unlike causes (Gemini's wrong key and Anthropic's empty account are both 400,
+# OpenAI's empty account is 429), so their words decide.
+_NO_CREDIT = _any_of(
+    "insufficient_quota|billing_(hard_limit|not_active|error|disabled)|credit balance|credits are depleted",
+    r"specified (\w+ )?API usage limits|spend(ing)?[ _](cap|limit)",
+    r"limit: 0\b|quotaId\W+\w+PerDay",
 )
-_NO_CREDIT = re.compile(
-    "insufficient_quota|credit balance|billing_(hard_limit|not_active|error)", re.IGNORECASE
+_WRONG_KEY = _any_of("API_KEY_INVALID|API key (not valid|expired)|invalid_api_key|FAILED_PRECONDITION")
+_WRONG_MODEL = _any_of(r"model_not_found|unexpected model name|not a valid model|(invalid|unknown) model\b")
+_REFUSAL = _any_of(
+    r'"(invalid_prompt|content_filter|\w+_policy|\w+_policy_violation)"', "blocked by content filtering"
 )
+_OVERFLOW = _any_of(
+    "context[ _](length|window|size|limit)|prompt is too long|maximum model length|input token count",
+    '"param": ?"input_tokens"',
+)
+# Each of these would fail every request alike, and no rollout is to blame for it.
+_WRONG_SETTING = {
+    "effort": _any_of(r"effort\b|thinking[ _]?level|adaptive thinking|thinking\.type"),
+    "turn_tokens": _any_of("max_?(completion_?|output_?)?tokens"),
+    "context_tokens": _any_of("Request too large for .* per min"),
+}
+# A server may quote the request, and an agent's words in it must not stop the run.
+_QUOTED_REQUEST = re.compile(r"""["']input\\?["']:.*|input_value=.*""", re.DOTALL)
+_RETRY_DELAY = re.compile(r'"retryDelay": ?"(\d{1,9}(?:\.\d+)?)s"')
 
 
 def failure(
     settings: ModelSettings, status: int, body: str, headers: Mapping[str, str], key: str
 ) -> Exception:
-    """The error to raise. `key` is blanked, since servers echo a key that they refuse."""
-    said = f"HTTP {status}: {' '.join((body.replace(key, '[key]') if len(key) > 7 else body).split())[:400]}"
-    variable = KEY_VARIABLES.get(settings.provider, "the server's key")
-    if status == 402 or _NO_CREDIT.search(body):
-        return Stopped(f"The account behind {variable} has no credit left for {settings.model} ({said}).")
-    if status in (401, 403):
-        return Stopped(f"{settings.model} refused the key. Check {variable} ({said}).")
-    if status in (404, 405) or 300 <= status < 400 or "model_not_found" in body:
-        return Stopped(f"The server does not know {settings.model}. Check `model` and `base_url` ({said}).")
-    if status in (408, 409, 425, 429) or status >= 500:
+    """The error to raise. Its message never holds `key`."""
+    body = " ".join(without_key(body, key).split())
+    said, words = f"HTTP {status}: {body[:400]}", _QUOTED_REQUEST.sub("", body)[:4000]
+    variable = key_variable(settings.provider) or "the server's key"
+    if status == 408 or status >= 500:
         return Unavailable(said, retry_after(headers), suspect=status == 500)
-    return ContextOverflow(said) if status == 413 or _OVERFLOW.search(body) else Rejected(said)
+    if status == 402 or _NO_CREDIT.search(words):
+        return Stopped(
+            f"The account behind {variable} has no credit or quota left for {settings.model}. "
+            f"Add some, and run again ({said})."
+        )
+    if _REFUSAL.search(words):
+        return Refusal(said)
+    if status in (404, 405) or status < 400 or _WRONG_MODEL.search(words):
+        return Stopped(f"The server does not know {settings.model}. Check `model` and `base_url` ({said}).")
+    if status in (401, 403, 407) or _WRONG_KEY.search(words):
+        return Stopped(f"{settings.model} refused the key. Check {variable} ({said}).")
+    if status in (409, 425, 429, 499) and not _WRONG_SETTING["context_tokens"].search(words):
+        delay = _RETRY_DELAY.search(body)  # Gemini's, which sends no header
+        return Unavailable(said, float(delay[1]) if delay else retry_after(headers))
+    if status == 413 or _OVERFLOW.search(words):
+        return ContextOverflow(said)
+    for setting, pattern in _WRONG_SETTING.items():
+        if pattern.search(words):
+            return WrongSetting(f"{settings.model} does not take this `{setting}`. Change it ({said}).")
+    return Rejected(said)
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -1,35 +1,71 @@
 """What tokens cost, from the genai-prices library."""
 
+import bisect
 import functools
-from typing import Any
+import time
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, NamedTuple
 
 from events.event import Usage
 
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+
+class _Rates(NamedTuple):
+    """Dollars for one token of each kind."""
+
+    fresh: float
+    cache_read: float
+    cache_write: float
+    output: float
+
+
+def cost_usd(model: str, usage: Usage) -> float | None:
+    """Of one request, whose length decides its tier. None when the price is unknown.
+
+    Models on one's own hardware cost nothing.
+    """
+    if model.startswith(("local/", "vllm/")):
+        return 0.0
+    if _listed(model) is None:
+        return None
+    cached = usage.cache_read_tokens + usage.cache_write_tokens
+    prompt = max(usage.input_tokens, cached)
+    starts, tiers = _tariff(model, int(time.time()) // 60)
+    rates = tiers[bisect.bisect_left(starts, prompt)]
+    total = (prompt - cached) * rates.fresh + usage.output_tokens * rates.output
+    total += usage.cache_read_tokens * rates.cache_read + usage.cache_write_tokens * rates.cache_write
+    return round(total, 12)
+
 
 @functools.cache
-def _listed(model: str) -> tuple[Any, Any] | None:
+def _listed(model: str) -> "ModelInfo | None":
     import genai_prices
 
     provider, _, name = model.partition("/")
     try:
-        found = genai_prices.calc_price(genai_prices.Usage(input_tokens=1), name, provider_id=provider)
+        usage = genai_prices.Usage(input_tokens=1)
+        return genai_prices.calc_price(usage, name.removeprefix("models/"), provider_id=provider).model
     except LookupError:
         return None
-    return found.model, found.provider
 
 
-def cost_usd(model: str, usage: Usage) -> float | None:
-    """None when the price is unknown. Models on one's own hardware cost nothing."""
-    if model.startswith(("local/", "vllm/")):
-        return 0.0
-    if (listed := _listed(model)) is None:
-        return None
-    import genai_prices
+@functools.lru_cache(64)
+def _tariff(model: str, minute: int) -> tuple[list[int], list[_Rates]]:
+    """The prompt lengths past which a dearer tier holds, and each tier's rates.
 
-    tokens = genai_prices.Usage(
-        input_tokens=max(usage.input_tokens, usage.cache_read_tokens + usage.cache_write_tokens),
-        cache_read_tokens=usage.cache_read_tokens,
-        cache_write_tokens=usage.cache_write_tokens,
-        output_tokens=usage.output_tokens,
+    The library's own sum takes as long as all the rest of a turn. Prices change with the date and the hour.
+    """
+    from genai_prices.types import TieredPrices, calc_unit_price
+
+    listed = _listed(model)
+    assert listed
+    price = listed.get_prices(datetime.fromtimestamp(minute * 60, UTC))
+    read, write = (
+        price.input_mtok if own is None else own for own in (price.cache_read_mtok, price.cache_write_mtok)
     )
-    return float(listed[0].calc_price(tokens, listed[1]).total_price)
+    kinds = (price.input_mtok, read, write, price.output_mtok)
+    starts = sorted({tier.start for kind in kinds if isinstance(kind, TieredPrices) for tier in kind.tiers})
+    lengths = (0, *(start + 1 for start in starts))
+    return starts, [_Rates(*(float(calc_unit_price(k, 1, n, 10**6)) for k in kinds)) for n in lengths]
