@@ -21,6 +21,7 @@ TIE = 1e-9  # scores that differ by less were equal before they were averaged
 Interval = tuple[float, float]
 SCORES: Interval = (0.0, 1.0)
 DIFFERENCES: Interval = (-1.0, 1.0)
+AMOUNTS: Interval = (0.0, math.inf)
 Values = Iterable[tuple[Hashable, float]]
 Array = NDArray[np.float64]
 T = TypeVar("T")
@@ -163,7 +164,7 @@ def _estimate(
         if not math.isfinite(value):
             return Estimate(None, None, count, papers)
         if papers <= fitted:
-            return Estimate(value, bounds, count, papers)
+            return Estimate(value, bounds if bounds and math.isfinite(bounds[1]) else None, count, papers)
         resampled = stats.bootstrap(
             (np.arange(papers),), statistic, n_resamples=RESAMPLES, method="percentile", rng=seed
         ).bootstrap_distribution
