@@ -9,7 +9,7 @@ from events.task import TaskInfo
 Edges = tuple[float, float, float, float]
 
 
-class PaperRead(Event, kw_only=True):
+class PaperRead(Event, frozen=True, kw_only=True):
     """`pdf` is the paper with all its figures, from which a review redacts again."""
 
     paper: str
@@ -20,21 +20,21 @@ class PaperRead(Event, kw_only=True):
         return (self.pdf,)
 
 
-class PaperSkipped(Event, kw_only=True):
+class PaperSkipped(Event, frozen=True, kw_only=True):
     """The next job tries it again."""
 
     paper: str
     reason: str
 
 
-class PaperFinished(Event, kw_only=True):
+class PaperFinished(Event, frozen=True, kw_only=True):
     """Each of its figures has a task or a reason, and no later job comes back to it."""
 
     paper: str
     pdf: str
 
 
-class BoxJudged(Event, kw_only=True):
+class BoxJudged(Event, frozen=True, kw_only=True):
     paper: str
     figure: str
     page: int
@@ -42,21 +42,21 @@ class BoxJudged(Event, kw_only=True):
     problem: str | None = None  # why it was sent back
 
 
-class FigureLeftOut(Event, kw_only=True):
+class FigureLeftOut(Event, frozen=True, kw_only=True):
     paper: str
     figure: str
     page: int
     reason: str
 
 
-class TaskMade(Event, kw_only=True):
+class TaskMade(Event, frozen=True, kw_only=True):
     task_id: str
     info: TaskInfo
     caption: str
     turn: int = 0  # clockwise degrees from the page to the gold plot
 
 
-class TaskReviewed(Event, kw_only=True):
+class TaskReviewed(Event, frozen=True, kw_only=True):
     """A person's decision or correction."""
 
     task_id: str
@@ -65,14 +65,14 @@ class TaskReviewed(Event, kw_only=True):
     box: Edges | None = None
 
 
-class TaskLeftOut(Event, kw_only=True):
+class TaskLeftOut(Event, frozen=True, kw_only=True):
     """A variant or a full-scale task was not made."""
 
     task_id: str
     reason: str
 
 
-class PlotDrawn(Event, kw_only=True):
+class PlotDrawn(Event, frozen=True, kw_only=True):
     """A model's plotting code ran in a sandbox. `key` is a digest of the code."""
 
     task_id: str

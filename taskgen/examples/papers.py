@@ -29,7 +29,7 @@ def _logistic(axes: Axes) -> None:
 def _plot(experiment: Callable[[Axes], None]) -> bytes:
     figure = Figure(figsize=(_WIDTH / 72, _HEIGHT / 72), layout="constrained")
     experiment(figure.subplots())
-    with matplotlib.rc_context({"pdf.use14corefonts": True}):
+    with matplotlib.rc_context({"pdf.use14corefonts": True, "font.weight": "medium"}):
         figure.savefig(drawn := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
     return drawn.getvalue()
 

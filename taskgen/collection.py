@@ -1,0 +1,92 @@
+"""A folder of task folders, with the log of how they were made."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+import msgspec
+import tomlkit
+from tqdm import tqdm
+
+from engine.ask import Asker
+from engine.models.pool import open_models
+from events.errors import Stopped
+from events.log.seam import Log, open_log
+from events.settings import ModelSettings
+from events.task import TaskInfo
+from projections.views import VIEWS
+
+T = TypeVar("T")
+
+
+def open_collection(folder: Path) -> contextlib.AbstractAsyncContextManager[Log]:
+    return open_log(folder, VIEWS)
+
+
+@contextlib.asynccontextmanager
+async def open_asker(log: Log, model: ModelSettings, role: str) -> AsyncIterator[Asker]:
+    with tempfile.TemporaryDirectory() as work:
+        async with open_models([model], log.blobs, Path(work)) as models:
+            yield Asker(log, models, model, role)
+
+
+async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], at_once: int, unit: str) -> None:
+    """Work on the items side by side, with a progress bar."""
+    waiting = iter(items)
+
+    async def take() -> None:
+        for item in waiting:
+            await work(item)
+            bar.update()
+
+    with tqdm(total=len(items), unit=unit, disable=not items) as bar:
+        async with anyio.create_task_group() as group:
+            for _ in range(at_once):
+                group.start_soon(take)
+
+
+def write_task(folder: Path, info: TaskInfo, caption: str, paper: bytes, gold: bytes) -> None:
+    """Make a task's folder, whole or not at all."""
+    fields = tomlkit.dumps(msgspec.to_builtins(info) | {"split": info.split})
+    files = {
+        "paper.pdf": paper,
+        "gold.png": gold,
+        "caption.md": f"{caption}\n".encode(),
+        "task.toml": fields.encode(),
+    }
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    try:
+        partial.mkdir()
+        for name, data in files.items():
+            replace_file(partial / name, data)
+        partial.rename(folder)
+    except OSError as error:
+        raise Stopped(
+            f"{folder} cannot be written: {error.strerror}. Mend that and run again to go on."
+        ) from None
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def edit_info(folder: Path, values: Mapping[str, object]) -> None:
+    """Change keys of a task.toml, and keep a person's comments and order."""
+    document = tomlkit.parse((folder / "task.toml").read_text("utf-8-sig"))
+    document.update(values)
+    replace_file(folder / "task.toml", tomlkit.dumps(document).encode())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
