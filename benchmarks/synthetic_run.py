@@ -6,6 +6,7 @@ No model, sandbox or trainer runs. A rollout has 2 * turns + draws + 3 events.
 """
 
 import argparse
+import hashlib
 import random
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -45,6 +46,8 @@ from projections.views import VIEWS
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "engine/quickstart/tasks").glob("*/gold.png"))
 WORDS = "the loss error falls rises with step size seed baseline curve matches paper run plot data fit"
+RUBRIC = "Score how well the error falls."
+_GUIDE = hashlib.sha256(RUBRIC.encode()).hexdigest()[:16]
 TOPICS = ("optimisation", "vision", "language", "reinforcement learning")
 
 
@@ -117,7 +120,7 @@ class Story:
             )
             caption, gold = f"Figure {at % 2 + 1}: The error falls.", self.plots[at % len(self.plots)]
             yield TaskAdded(task_id=name, version=1, info=info, caption=caption, paper=paper, gold=gold)
-            yield RubricAdopted(task_id=name, judge=MAIN, text="Score how well the error falls.")
+            yield RubricAdopted(task_id=name, judge=MAIN, text=RUBRIC)
         yield RunStarted(format=FORMAT, settings=settings, tasks=tuple(names), prompts={}, versions={})
 
     def _step(self, step: int) -> Iterator[Event]:
@@ -168,7 +171,7 @@ class Story:
             scores = (round(min(max(self.random.gauss(seen, 0.08), 0.0), 1.0), 2) for _ in DIMENSIONS)
             verdicts.append(verdict_of(Scores(*scores), self._text(3)))
             actor = f"judge/{MAIN}/{draw}/0"
-            yield DrawEnded(**ids, actor=actor, judge=MAIN, draw=draw, verdict=verdicts[-1], rubric="0" * 16)
+            yield DrawEnded(**ids, actor=actor, judge=MAIN, draw=draw, verdict=verdicts[-1], rubric=_GUIDE)
         return Outcome(name, state.turn_tokens, tuple(verdicts))
 
     def _conversation(self, ids: dict[str, Any], step: int | None) -> Iterator[RolloutEvent]:

@@ -1,0 +1,98 @@
+"""The log as it was at one event: as a run folder, or as Parquet files. The run may be going."""
+
+import contextlib
+import datetime
+import itertools
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import duckdb
+
+from events.errors import Stopped
+from events.log.blobs import Blobs
+from events.log.chain import COLUMNS, GENESIS
+from events.log.database import FILE, SCHEMA
+from events.log.reader import Source
+from events.run import LogFormatted
+from events.training import BlobsPruned
+from projections.views import VIEWS
+
+
+class _Copy:
+    def __init__(self, source: Source, connection: duckdb.DuckDBPyConnection) -> None:
+        self._source, self.connection = source, connection
+        self.seq, self.head = 0, GENESIS
+
+    def catch_up(self) -> None:
+        rows = self._source.scan(f"time, {', '.join(COLUMNS)}, hash", self.seq)
+        while page := list(itertools.islice(rows, 8192)):
+            with self.connection.appender("events") as appender:
+                appender.append_rows(
+                    [(row[0], datetime.datetime.fromisoformat(row[1]), *row[2:]) for row in page]
+                )
+            self.seq, self.head = page[-1][0], page[-1][-1]
+
+    def store(self, views: Mapping[str, str]) -> None:
+        for name, sql in views.items():
+            self.connection.execute(f"CREATE VIEW {name} AS {sql}")
+
+
+@contextlib.contextmanager
+def _copy(source: Source, folder: Path) -> Iterator[_Copy]:
+    ((version,),) = source.query("SELECT version FROM format").rows
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+        try:
+            options = "ROW_GROUP_SIZE 8192, STORAGE_VERSION 'v2.0.0'"
+            connection.execute(f"ATTACH {_quoted(folder / FILE)} AS log ({options}); USE log")
+            connection.execute(f"{SCHEMA.read_text('utf-8')} INSERT INTO format VALUES ({version:d})")
+            copy = _Copy(source, connection)
+            copy.catch_up()
+            yield copy
+            connection.execute("CHECKPOINT log")
+        except duckdb.Error as error:
+            raise Stopped(f"The export cannot be written ({error}).") from None
+
+
+def _quoted(path: Path) -> str:
+    return "'{}'".format(str(path.absolute()).replace("'", "''"))
+
+
+def copy_run(source: Source, folder: Path) -> str:
+    with _copy(source, folder) as copy:
+        _copy_blobs(source.blobs, Blobs(folder / "blobs"))
+        # A blob that was pruned meanwhile is gone, so the copy must reach the event that says so.
+        while list(source.records(BlobsPruned, after=copy.seq)):
+            copy.catch_up()
+            _copy_blobs(source.blobs, Blobs(folder / "blobs"))
+        formats = [record.event for record in source.records(LogFormatted) if record.seq <= copy.seq]
+        # These views are SQL from the run folder, which may come from anyone.
+        copy.connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+        copy.store(formats[-1].views if formats else {})
+    return f"a run of {copy.seq:,} events, head {copy.head}."
+
+
+def _copy_blobs(source: Blobs, target: Blobs) -> None:
+    target.folder.mkdir(exist_ok=True)
+    for path in source.folder.glob("??/*"):
+        if re.fullmatch("[0-9a-f]{64}", path.name) and not (copy := target.path(path.name)).exists():
+            copy.parent.mkdir(exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):  # pruned just now
+                if path.is_file() and source.is_sound(path.name):
+                    shutil.copyfile(path, copy)
+                else:
+                    path.lstat()
+                    raise Stopped(f"{path} is not the blob that it is named for. Run `replica audit`.")
+
+
+def write_parquet(source: Source, folder: Path) -> str:
+    names = ("events", *VIEWS)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, _copy(source, Path(scratch)) as copy:
+        copy.store(VIEWS)
+        for name in names:
+            copy.connection.execute(
+                f"COPY {name} TO {_quoted(folder / f'{name}.parquet')} (COMPRESSION zstd)"
+            )
+    return f"{len(names)} Parquet files, from {copy.seq:,} events."

@@ -1,0 +1,1 @@
+"""The viewer's pages. Each takes a `Visit` and gives a `Response`."""

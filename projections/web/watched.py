@@ -1,0 +1,109 @@
+"""One run as the viewer's pages see it. The log's file is open only while a query runs."""
+
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from events.catalog import decode
+from events.log.reader import Reader, Record
+from events.log.wire import SOCKET
+from events.run import RunFinished, RunStarted, RunStopped
+from projections.web.index import QUERIES, Index
+from projections.web.routes import NotFound, Request, Response, Site, url
+
+_SEARCHES_KEPT = 32
+
+
+class Watched:
+    def __init__(self, name: str, folder: Path) -> None:
+        self.name, self.reader = name, Reader(folder)
+        self._lock = threading.Lock()
+        self._stamp = self._files()
+        self._index = Index().caught_up(self.reader)
+        self._searches: dict[tuple[str, str], tuple[int, set[tuple[str, int]]]] = {}
+
+    def index(self) -> Index:
+        """Up to date, unless another thread is taking long to make it so."""
+        if self._lock.acquire(timeout=0.1):
+            try:
+                if (stamp := self._files()) is None or stamp != self._stamp:
+                    if stamp and self._stamp:  # another file, perhaps
+                        self._searches = {}
+                    self._index, self._stamp = self._index.caught_up(self.reader), stamp
+            finally:
+                self._lock.release()
+        return self._index
+
+    def state(self, index: Index) -> str:
+        marks = (r.event for r in reversed(index.life))
+        last = next(
+            (event for event in marks if isinstance(event, RunStarted | RunStopped | RunFinished)), None
+        )
+        if isinstance(last, RunStopped | RunFinished):
+            return "stopped" if isinstance(last, RunStopped) else "finished"
+        return "running" if self.reader.is_live() else "unfinished"
+
+    def search(self, index: Index, where: str, text: str) -> set[tuple[str, int]]:
+        """The rollouts and attempts whose transcripts or verdicts hold the text, in any case."""
+        after, found = self._searches.get((where, text), (0, set()))
+        if after < index.seq:
+            unescaped = max(re.split(r'["\\\x00-\x1f]', text), key=len)  # JSON holds this part as it is
+            rows = self.reader.query(QUERIES[f"search_{where}"], after, index.seq, text, unescaped).rows
+            found = found | {(row[0], row[1]) for row in rows}
+            kept = list(self._searches.items())[-_SEARCHES_KEPT:]
+            self._searches = dict([*kept, ((where, text), (index.seq, found))])
+        return found
+
+    def _files(self) -> list[tuple[int, int, int]] | None:
+        """What changes with the log while it has no writer."""
+        if (self.reader.folder / SOCKET).exists():
+            return None
+        try:
+            statuses = [path.stat() for path in sorted(self.reader.folder.glob("events.duckdb*"))]
+        except FileNotFoundError:
+            return None
+        return [(status.st_ino, status.st_size, status.st_mtime_ns) for status in statuses]
+
+
+class Visit:
+    """One request for a page of a run."""
+
+    def __init__(self, site: Site, run: Watched, request: Request) -> None:
+        self.site, self.run, self.path = site, run, request.path
+        self.query: Mapping[str, str] = request.query
+        self.index, self.reader = run.index(), run.reader
+
+    def link(self, *parts: object, **query: object) -> str:
+        return url("runs", self.run.name, *parts, **query)
+
+    def here(self, **changes: object) -> str:
+        """This page with another query."""
+        return self.path + url(**{**self.query, **changes}).removeprefix("/")
+
+    def number(self, name: str, default: int = 0) -> int:
+        return whole(text) if (text := self.query.get(name)) else default
+
+    def page(self, template: str, /, status: int = 200, **values: Any) -> Response:
+        shared = {"visit": self, "link": self.link, "index": self.index, "state": self.run.state(self.index)}
+        return self.site.page(template, status, **shared, **values)
+
+    def records(self, rollout_ids: Sequence[str], where: str, *values: object) -> list[Record[Any]]:
+        """Some events of these rollouts. Knowing where they lie spares a scan of the log."""
+        rows = [self.index.rows.get(name) for name in rollout_ids]
+        table = self.reader.query(
+            "SELECT seq, epoch(time), data FROM events WHERE seq BETWEEN ? AND ? "
+            f"AND rollout_id IN ({', '.join('?' * len(rows)) or 'NULL'}) AND ({where}) ORDER BY seq",
+            min((row.first_seq if row else 0 for row in rows), default=0),
+            max((row.last_seq if row else self.index.seq for row in rows), default=0),
+            *rollout_ids,
+            *values,
+        )
+        return [Record(seq, time, decode(data)) for seq, time, data in table.rows]
+
+
+def whole(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,15}", text):
+        raise NotFound(f"The address has {text!r} where a whole number belongs.")
+    return int(text)
