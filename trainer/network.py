@@ -15,9 +15,8 @@ from trainer.attention import attend
 from trainer.block import Block, Pass, Saving, State
 from trainer.lora import LoraLinear
 
-# Families whose layers are known to carry nothing along a sequence but what `Block` carries.
-_RESUMABLE = ("llama", "qwen2", "qwen3", "qwen3_5_text")
-_RESCALED_LOGITS = ("final_logit_softcapping", "logits_scaling", "logit_scale")
+# Their layers carry nothing along a sequence but what `Block` carries, and their logits are not rescaled.
+FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "qwen3_5_text")
 
 
 class Blueprint(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,26 +37,22 @@ class Network:
         transformers.logging.set_verbosity_error()
         name, revision = blueprint.model, hub_revision(blueprint.revision)
         whole = transformers.AutoConfig.from_pretrained(name, revision=revision)
+        text = whole.get_text_config()
+        if text.model_type not in FAMILIES or getattr(text, "sliding_window", None):
+            raise BadInput(
+                f"The trainer cannot train {name}, a {text.model_type} model. Set `agent.model` to one of "
+                f"these kinds, with no sliding window: {', '.join(FAMILIES)}."
+            )
+        transformers.AttentionInterface.register("replica", attend)
         model = transformers.AutoModelForCausalLM.from_pretrained(
-            name, revision=revision, dtype=getattr(torch, blueprint.dtype)
+            name, revision=revision, dtype=getattr(torch, blueprint.dtype), attn_implementation="replica"
         )
         self.blueprint, self.device, self.config = blueprint, device, model.config
         self.head: nn.Linear = model.eval().requires_grad_(False).get_output_embeddings()
         self.body = model.base_model
-        rescaled = any(getattr(self.config, key, None) not in (None, 1) for key in _RESCALED_LOGITS)
-        if rescaled or self.head.bias is not None or not hasattr(self.body, "layers"):
-            raise BadInput(
-                f"The trainer cannot train {name}, a {self.config.model_type} model. "
-                "Set `agent.model` to one of the Llama or Qwen families."
-            )
-        windowed = "sliding_attention" in (getattr(self.config, "layer_types", None) or ())
-        self.can_resume = self.config.model_type in _RESUMABLE and not windowed
-        if self.can_resume:
-            transformers.AttentionInterface.register("replica", attend)
-            model.set_attn_implementation("replica")
         self._adapted: list[LoraLinear] = []
         self.adapter: dict[str, nn.Parameter] = {}  # by their names in an adapter's file
-        self._adapt(model, multimodal=whole.get_text_config() is not whole)
+        self._adapt(model, multimodal=text is not whole)
         self.body.layers = nn.ModuleList(Block(layer, index) for index, layer in enumerate(self.body.layers))
 
     def _adapt(self, model: nn.Module, *, multimodal: bool) -> None:

@@ -1,4 +1,4 @@
-"""The trainer's ranks under torchrun. FSDP2 shards the frozen layers, and each rank holds the whole adapter."""
+"""The ranks under torchrun. FSDP2 shards the frozen layers, and each rank holds the whole adapter."""
 
 import itertools
 import os

@@ -51,7 +51,7 @@ class Learner:
         self, trajectories: Sequence[Trajectory], train: TrainSettings, temperature: float
     ) -> Gradient:
         ranks, rows = self.ranks, rows_of(trajectories)
-        if ranks.size == 1 and self.network.can_resume:
+        if ranks.size == 1:
             mine = families(rows)
         else:
             mine = [Family(0, deal(rows, ranks.size)[ranks.rank])]
