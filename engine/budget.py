@@ -1,6 +1,7 @@
 """The cost cap."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import anyio
 
@@ -18,6 +19,7 @@ class Budget:
         self.cap = cap
         self.spent = spent
         self._in_flight = 0
+        self._at_work = 0  # conversations that have not yet come to rest at the cap
 
     @classmethod
     async def of(cls, log: Log, cap: float | None) -> "Budget":
@@ -30,15 +32,42 @@ class Budget:
     def _count(self, entries: Sequence[Entry]) -> None:
         self.spent += sum(entry[_COST] or 0 for entry in entries)
 
+    @property
+    def _reached(self) -> bool:
+        return self.cap is not None and self.spent >= self.cap
+
+    @contextlib.contextmanager
+    def conversation(self) -> Iterator[None]:
+        """Around a conversation that calls `between_turns`."""
+        self._at_work += 1
+        try:
+            yield
+        finally:
+            self._at_work -= 1
+
+    async def between_turns(self) -> None:
+        """At the cap, wait until the other conversations' tools have run, so that the stop cuts none short."""
+        if self._reached:
+            self._at_work -= 1
+            try:
+                while self._at_work:
+                    await anyio.sleep(0.05)
+                await self._stop()
+            finally:
+                self._at_work += 1
+
     async def __aenter__(self) -> None:
-        if self.cap is not None and self.spent >= self.cap:
-            while self._in_flight:
-                await anyio.sleep(0.05)
-            raise Stopped(
-                f"The run has spent ${self.spent:.2f}, and `max_cost_usd` is {self.cap:g}. "
-                "Raise it and run again to go on."
-            )
+        if self._reached:
+            await self._stop()
         self._in_flight += 1
 
     async def __aexit__(self, *_: object) -> None:
         self._in_flight -= 1
+
+    async def _stop(self) -> None:
+        while self._in_flight:
+            await anyio.sleep(0.05)
+        raise Stopped(
+            f"The run has spent ${self.spent:.2f}, and `max_cost_usd` is {self.cap:g}. "
+            "Raise it and run again to go on."
+        )

@@ -1,0 +1,114 @@
+"""`replica doctor`: what this machine has, and a remedy for each thing that it lacks."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import anyio
+
+from engine.config import model_tables
+from engine.launch import launch
+from engine.models.keys import KEY_VARIABLES, key_variable, read_key
+from engine.models.pool import open_models
+from engine.models.seam import Rejected, Request, Unavailable
+from engine.sandbox.checks import checks
+from engine.sandbox.choose import open_sandboxes
+from engine.sandbox.seam import Sandbox, Spec
+from events.conversation import Message
+from events.errors import BadInput, Stopped
+from events.log.blobs import Blobs
+from events.settings import ModelSettings, SandboxSettings, Settings
+from projections.stages import all_stages
+
+Check = tuple[str, bool | None, str]  # None: it is absent, and nothing needs it
+_MARKS = {True: "ok", False: "FAILED", None: "absent"}
+_PACKAGES = {"codex": "@openai/codex", "claude": "@anthropic-ai/claude-code"}
+_PATIENCE = 120  # seconds
+
+
+def doctor(settings: Settings | None) -> tuple[bool, str]:
+    """With settings, what they need must be there, and each hosted model gets one tiny request."""
+    found = launch(lambda: _examine(settings))
+    width = max(len(name) for name, _, _ in found)
+    lines = [f"{_MARKS[ok]:<6}  {name:<{width}}  {detail}" for name, ok, detail in found]
+    return all(ok is not False for _, ok, _ in found), "\n".join(lines)
+
+
+async def _examine(settings: Settings | None) -> list[Check]:
+    stages = all_stages(settings) if settings else []
+    sandbox = settings.sandbox if settings else SandboxSettings()
+    found: list[Check] = [*await checks(sandbox)]
+    with tempfile.TemporaryDirectory() as scratch:
+        if found[0][1]:
+            found += await _coding_agents(sandbox, set(_programs(stages)), Path(scratch))
+        tables = [table for stage in stages for table in model_tables(stage)]
+        found += [_key(provider, tables) for provider in KEY_VARIABLES]
+        failed = {name for name, ok, _ in found if ok is False}
+        for table in {(t.model, t.urls, t.api, t.effort): t for t in tables}.values():
+            if table.provider in KEY_VARIABLES and key_variable(table.provider) not in failed:
+                found.append(await _model(_as_called(table, stages), Path(scratch)))
+    return found
+
+
+def _programs(stages: Sequence[Settings]) -> Iterator[str]:
+    for stage in stages:
+        judged_by = stage.judge.harness if stage.judge.draws else None
+        if stage.coding_agent or "codex" in (stage.agent.harness, judged_by):
+            yield "codex"
+        if stage.agent.harness == "claude-code":
+            yield "claude"
+
+
+def _as_called(table: ModelSettings, stages: Sequence[Settings]) -> ModelSettings:
+    """The Codex CLI speaks Responses, whatever `api` says."""
+    by_codex = getattr(table, "harness", None) == "codex" or any(table == s.coding_agent for s in stages)
+    api = "responses" if by_codex else table.api
+    return ModelSettings(model=table.model, base_url=table.base_url, api=api, effort=table.effort)
+
+
+async def _coding_agents(settings: SandboxSettings, needed: set[str], work: Path) -> list[Check]:
+    """They are tried where they would run: in a sandbox."""
+    (work / "agents/home").mkdir(parents=True)
+    async with (
+        open_sandboxes(settings, work, []) as sandboxes,
+        sandboxes.open(Spec(folder=work / "agents")) as sandbox,
+    ):
+        return [await _coding_agent(sandbox, name, name in needed) for name in _PACKAGES]
+
+
+async def _coding_agent(sandbox: Sandbox, name: str, needed: bool) -> Check:
+    *lines, end = [item async for item in sandbox.stream(name, ["sh", "-c", f"{name} --version"], _PATIENCE)]
+    if not isinstance(end, str) and end.code == 0:
+        return name, True, " ".join(map(str, lines)).strip()
+    remedy = f"Run `npm install -g {_PACKAGES[name]}`, or for Docker `replica build-image`."
+    return name, False if needed else None, f"It does not start in a sandbox. {remedy}"
+
+
+def _key(provider: str, tables: Sequence[ModelSettings]) -> Check:
+    variable = key_variable(provider) or ""
+    try:
+        if read_key(provider):
+            return variable, True, "is set"
+    except BadInput as problem:
+        return variable, False, str(problem)
+    if needing := [table.model for table in tables if table.provider == provider and not table.urls]:
+        return variable, False, f"{needing[0]} needs it. Set it in the environment."
+    return variable, None, f"Set it in the environment to use {provider}/ models."
+
+
+async def _model(table: ModelSettings, work: Path) -> Check:
+    name = table.model or ""
+    request = Request(settings=table, messages=[Message("user", "Say OK.")], max_tokens=256)
+    try:
+        async with open_models([table], Blobs(work / "blobs"), work) as models:
+            with anyio.fail_after(_PATIENCE):
+                await models[table].model.reply(request)
+    except Stopped as problem:
+        return name, False, str(problem)
+    except (Unavailable, Rejected, TimeoutError) as problem:
+        return (
+            name,
+            False,
+            f"It gave no answer ({str(problem) or 'timed out'}). Check `base_url`, or try later.",
+        )
+    return name, True, "answers"
