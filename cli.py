@@ -372,9 +372,8 @@ def optimize_prompt(args: Args) -> None:
 @command("doctor", path("config", "check for this TOML file", metavar="CONFIG", nargs="?"), SET)
 def doctor(args: Args) -> int:
     """Check the machine: sandbox, image, GPUs, coding agents and keys."""
-    from engine.doctor import doctor
-
     from engine.config import load_settings
+    from engine.doctor import doctor
 
     ok, text = doctor(load_settings(args.config, args.set) if args.config else None)
     show(text)
@@ -402,9 +401,8 @@ def build_image(args: Args) -> None:
 )
 def serve(args: Args) -> None:
     """Start vLLM with the flags that a configuration needs."""
-    from engine.models.vllm_server import serve
-
     from engine.config import load_settings
+    from engine.models.vllm_server import serve
 
     serve(load_settings(args.config, args.set), shlex.split(args.vllm_args), args.dry_run)
 

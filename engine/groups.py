@@ -1,7 +1,7 @@
 """Groups of rollouts: starting them in order as slots come free, and scoring each when all are done."""
 
 import sys
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 import anyio
@@ -12,9 +12,9 @@ from engine.briefing import agent_brief
 from engine.judge.rubrics import Rubrics
 from engine.judge.seam import Judging
 from engine.models.seam import Weights
-from engine.site import Site
 from engine.tasks import Task, read_task
 from engine.worker import Assignment
+from engine.workers import Workers
 from events.errors import BadInput
 from events.event import Event, RolloutEvent
 from events.rollout import GroupPlanned
@@ -24,23 +24,21 @@ from projections.ledger import Ledger
 from projections.rewards import Outcome, score_group
 from projections.stages import settings_at
 
-RollOut = Callable[[Assignment], Awaitable[Outcome]]
-
 
 class Groups:
-    def __init__(self, site: Site, ledger: Ledger, roll_out: RollOut, slots: int) -> None:
-        self.site = site
+    def __init__(self, workers: Workers, ledger: Ledger) -> None:
+        self.site = self._workers = workers
+        self.log = workers.log
         self.ledger = ledger
-        self._roll_out = roll_out
-        self._slots = anyio.Semaphore(slots)
-        self._rubrics = Rubrics(site, ledger, folder=Path(ledger.start.settings.tasks))
+        self._slots = anyio.Semaphore(ledger.start.settings.concurrency or workers.capacity)
+        self._rubrics = Rubrics(workers, ledger, folder=Path(ledger.start.settings.tasks))
         self._resumed = set(ledger.plans)
         self._folders: dict[str, Path] = {}
 
     async def record(self, *events: Event) -> None:
         for event in events:
             self.ledger.apply(event)
-        await self.site.log.append(*events)
+        await self.log.append(*events)
 
     async def add_tasks(self, tasks: Iterable[Task]) -> None:
         """Log each task that is new, or differs from its latest version."""
@@ -52,7 +50,7 @@ class Groups:
                 old = self.ledger.tasks.get(task.id)
                 if (new := task.as_event(old.version if old else 0)) != old:
                     paper, gold = (
-                        self.site.log.blobs.put_file(task.folder / name) for name in ("paper.pdf", "gold.png")
+                        self.log.blobs.put_file(task.folder / name) for name in ("paper.pdf", "gold.png")
                     )
                     added.append(replace(new, version=new.version + 1, paper=paper, gold=gold))
             return added
@@ -85,9 +83,11 @@ class Groups:
         )
         resumed = plan.group in self._resumed
         states = rollout.fold(
-            await self.site.log.events(RolloutEvent, rollouts=plan.rollout_ids) if resumed else ()
+            await self.log.events(RolloutEvent, rollouts=plan.rollout_ids) if resumed else ()
         )
-        brief = agent_brief(settings, start.prompts, task, self.site.gpus(settings, task.info.gpus), weights)
+        brief = agent_brief(
+            settings, start.prompts, task, self._workers.gpus(settings, task.info.gpus), weights
+        )
         outcomes: dict[str, Outcome] = {}
         guide: list[str] = []
         asking = anyio.Lock()
@@ -98,7 +98,7 @@ class Groups:
             judging = Judging(
                 settings=settings, task=task, guide=guide[0], files=start.files, retry_failed=retry_failed
             )
-            outcomes[rollout_id] = await self._roll_out(
+            outcomes[rollout_id] = await self._workers.roll_out(
                 Assignment(
                     rollout_id=rollout_id,
                     plan=plan,

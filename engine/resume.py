@@ -4,6 +4,7 @@ import msgspec
 
 from engine.config import flatten
 from events.errors import BadInput
+from events.log.seam import Log
 from events.settings import Settings
 from projections.ledger import Ledger
 
@@ -14,22 +15,37 @@ _ALWAYS: tuple[str, ...] = (
 )
 _EVALUATION = (
     *("agent.time_limit", "agent.max_turns", "agent.context_tokens", "agent.turn_tokens", "agent.effort"),
-    *("coding_agent.model", "coding_agent.effort", "sandbox.network"),
+    "sandbox.network",
 )
 _JUDGED = ("judge.model", "judge.harness", "judge.prompt", "judge.credit", "judge.command", "judge.effort")
 
 
-def check_changes(ledger: Ledger, settings: Settings, texts: dict[str, str], has_verdicts: bool) -> None:
-    """Refuse, by name, a change that would spoil the run. Every other change is logged with the new start."""
+_PRODUCTIVE = """
+    SELECT role FROM events WHERE output_tokens > 0 AND role <> 'judge'
+    UNION SELECT 'agent' FROM events WHERE type IN ('turn_taken', 'workspace_saved')
+    UNION SELECT 'judge' FROM judge_draws WHERE judge = 'main' AND score IS NOT NULL
+"""
+
+
+async def check_changes(log: Log, ledger: Ledger, settings: Settings, texts: dict[str, str]) -> None:
+    """Refuse, by name, a change that would spoil the run. Every other is logged with the new start.
+
+    A model that has produced nothing yet may change freely, so that a wrong name can be put right.
+    """
     if not ledger.plans:
         return
     before = ledger.start.settings
     if bool(before.train) != bool(settings.train):
         raise BadInput("A run cannot gain or lose its `train` table. Choose another --out for the new run.")
+    productive = {role for (role,) in (await log.query(_PRODUCTIVE)).rows}
+    if "agent" not in productive:
+        return
     old, new = (flatten(msgspec.to_builtins(table)) for table in (before, settings))
     fixed = _ALWAYS
     if not settings.train:
-        fixed += _EVALUATION + (_JUDGED if has_verdicts else ())
+        fixed += _EVALUATION + (_JUDGED if "judge" in productive else ())
+        if "coding_agent" in productive or bool(before.coding_agent) != bool(settings.coding_agent):
+            fixed += ("coding_agent.model", "coding_agent.effort")
         for key in ("agent.system_prompt", "agent.task_prompt"):
             if ledger.start.prompts.get(old[key]) != texts.get(new[key]):
                 raise BadInput(f"The text of `{key}` has changed since this run began. Choose another --out.")

@@ -1,7 +1,6 @@
 """A whole run: check everything, open the log, and evaluate or train from wherever the log has got to."""
 
 import contextlib
-import functools
 import sys
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import anyio
 
 from engine import resume, workspace
 from engine.briefing import agent_brief, templates
+from engine.cluster import open_cluster
 from engine.config import model_tables, needs_rubric, rubric_writer
 from engine.groups import Groups
 from engine.judge.materials import store_files
@@ -16,11 +16,11 @@ from engine.launch import explain, launch
 from engine.models.pool import check_key
 from engine.models.seam import Policy, Weights
 from engine.progress import show_progress
-from engine.site import WORK, Site, open_site
+from engine.site import WORK
 from engine.tasks import Task, held_out, read_tasks, select
 from engine.training import Training
 from engine.versions import versions
-from engine.worker import roll_out
+from engine.workers import Workers, open_local_workers
 from events.errors import BadInput, Stopped
 from events.log.reader import Reader
 from events.log.seam import Log, open_log
@@ -64,15 +64,12 @@ class Run:
     async def _in_log(self) -> None:
         async with open_log(self.folder, VIEWS) as log:
             ledger = await anyio.to_thread.run_sync(Ledger.of, log.writer)
-            verdicts = await log.query(
-                "SELECT 1 FROM judge_draws WHERE judge = 'main' AND score IS NOT NULL LIMIT 1"
-            )
-            resume.check_changes(ledger, self.settings, self.texts, bool(verdicts.rows))
+            await resume.check_changes(log, ledger, self.settings, self.texts)
             if resume.is_done(ledger, self.settings, [task.id for task in self.tasks]):
                 return
             starts = len(ledger.starts)
             try:
-                await self._on_site(log, ledger)
+                await self._work(log, ledger)
             except BaseException as error:
                 interrupted = isinstance(error, anyio.get_cancelled_exc_class())
                 if len(ledger.starts) > starts:
@@ -86,22 +83,21 @@ class Run:
             await log.append(RunFinished())
             await anyio.to_thread.run_sync(workspace.remove, self.folder / WORK)
 
-    async def _on_site(self, log: Log, ledger: Ledger) -> None:
+    async def _work(self, log: Log, ledger: Ledger) -> None:
         settings, names = self.settings, [task.id for task in self.tasks]
         hidden = [self.folder, Path(settings.tasks)]
+        opener = open_cluster if settings.cluster else open_local_workers
         async with (
-            open_site(settings, self.tables, log, self.folder / WORK, hidden) as site,
+            opener(settings, self.tables, log, self.folder / WORK, hidden) as workers,
             show_progress(log),
         ):
-            print(f"Sandbox: {site.placement.sandboxes.description}", file=sys.stderr)
-            model = site.models[settings.agent].model
+            print(f"Sandbox: {workers.description}", file=sys.stderr)
+            model = workers.models[settings.agent].model
             policy = model if isinstance(model, Policy) else None
-            started = await self._start(site, ledger, policy)
+            started = await self._start(workers, ledger, policy)
             ledger.apply(started)
             await log.append(started)
-            groups = Groups(
-                site, ledger, functools.partial(roll_out, site), settings.concurrency or site.capacity
-            )
+            groups = Groups(workers, ledger)
             await groups.add_tasks([*self.tasks, *self.test_tasks])
             if settings.agent.from_run and ledger.adapters[0] is None:
                 await groups.record(await anyio.to_thread.run_sync(_adopt, settings, started, log))
@@ -114,11 +110,12 @@ class Run:
             weights: Weights = "latest" if ledger.adapters[0] else "base"
             await groups.evaluate(resume.evaluated_tasks(ledger, names), settings.rollouts_per_task, weights)
 
-    async def _start(self, site: Site, ledger: Ledger, policy: Policy | None) -> RunStarted:
-        found = await anyio.to_thread.run_sync(versions) | {"sandbox": site.placement.sandboxes.description}
+    async def _start(self, workers: Workers, ledger: Ledger, policy: Policy | None) -> RunStarted:
+        found = await anyio.to_thread.run_sync(versions) | {"sandbox": workers.description}
         if policy:
             found["base_revision"] = policy.revision
-            if ledger.plans and (old := ledger.start.versions["base_revision"]) != policy.revision:
+            same_model = ledger.plans and ledger.start.settings.agent.model == self.settings.agent.model
+            if same_model and (old := ledger.start.versions["base_revision"]) != policy.revision:
                 raise BadInput(f"This run began on revision {old} of its model. Set `agent.revision` to it.")
         return RunStarted(
             format=FORMAT,
@@ -126,7 +123,7 @@ class Run:
             tasks=tuple(task.id for task in self.tasks),
             prompts=self.texts,
             versions=found,
-            files=await anyio.to_thread.run_sync(store_files, self.settings.judge.files, site.log.blobs),
+            files=await anyio.to_thread.run_sync(store_files, self.settings.judge.files, workers.log.blobs),
         )
 
 

@@ -6,6 +6,7 @@ import resource
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from engine.budget import Budget
 from engine.models.pool import Models, open_models
@@ -16,23 +17,34 @@ from events.settings import ModelSettings, Settings
 WORK = ".work"  # in the run folder: the workspaces in flight
 
 
+def folder_name(rollout_id: str, attempt: int) -> str:
+    """A digest, since an id may hold any character."""
+    return hashlib.sha256(f"{rollout_id}/{attempt}".encode()).hexdigest()[:20]
+
+
+class Services(Protocol):
+    @property
+    def log(self) -> Log: ...
+
+    @property
+    def models(self) -> Models: ...
+
+
 @dataclass(frozen=True)
 class Site:
     log: Log
     models: Models
     placement: Placement
     work: Path
+    budget: Budget
 
     def folder(self, rollout_id: str, attempt: int) -> Path:
-        """Scratch space of one attempt. Its name is a digest, since an id may hold any character."""
-        return self.work / hashlib.sha256(f"{rollout_id}/{attempt}".encode()).hexdigest()[:20]
+        """Scratch space of one attempt."""
+        return self.work / folder_name(rollout_id, attempt)
 
-    def gpus(self, settings: Settings, own_budget: int | None) -> int:
-        """How many devices a rollout will hold."""
-        if own_budget is not None:
-            return own_budget
-        wanted = settings.sandbox.gpu
-        return 0 if self.placement.leases.capacity is None else wanted if isinstance(wanted, int) else 1
+    @property
+    def has_gpus(self) -> bool:
+        return self.placement.leases.capacity is not None
 
     @property
     def capacity(self) -> int:
@@ -53,4 +65,4 @@ async def open_site(
         open_placement(settings, log, work, hidden, budget) as placement,
         open_models(tables, log.blobs, work, budget) as models,
     ):
-        yield Site(log, models, placement, work)
+        yield Site(log, models, placement, work, budget)

@@ -36,6 +36,8 @@ class Assignment(msgspec.Struct, frozen=True, kw_only=True):
 
 async def roll_out(site: Site, assignment: Assignment) -> Outcome:
     state = assignment.state
+    if state and _is_outdated(state, assignment):
+        state = await _start(site, assignment, state.started.attempt)
     while True:
         if state is None or (state.lost and state.started.attempt < ATTEMPTS):
             state = await _start(site, assignment, state.started.attempt + 1 if state else 1)
@@ -53,6 +55,14 @@ async def roll_out(site: Site, assignment: Assignment) -> Outcome:
         await anyio.to_thread.run_sync(workspace.remove, folder)
         if not (state := rollout.state).lost:
             return state.outcome
+
+
+def _is_outdated(state: Rollout, assignment: Assignment) -> bool:
+    """Whether it was begun under settings that have changed, and has done nothing yet."""
+    if (agent := state.agent) and (agent.turns or agent.end_reason):
+        return False
+    renamed = state.started.agent != assignment.judging.settings.agent.label
+    return renamed or (agent is not None and agent.opened.limits != assignment.brief.limits)
 
 
 async def _start(site: Site, assignment: Assignment, attempt: int) -> Rollout:
@@ -77,7 +87,7 @@ async def _act(site: Site, assignment: Assignment, rollout: LiveRollout, folder:
 
     if not actor.resumed:
         await anyio.to_thread.run_sync(
-            workspace.create, home, starting_files(settings, task, brief, site.log.blobs)
+            lambda: workspace.create(home, starting_files(settings, task, brief, site.log.blobs))
         )
     elif not home.is_dir():
         raise WorkspaceLost("its workspace is no longer on this machine")

@@ -39,7 +39,7 @@ class Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
 
 class ModelSettings(Table, frozen=True, kw_only=True):
-    """The keys of every table that names a model."""
+    """`[agent]`, `[coding_agent]`, `[rubric]`, `[judge]` and each of `sandbox.models` take these keys."""
 
     model: ModelName | None = None  # PROVIDER/NAME
     base_url: Url | tuple[Url, ...] | None = None  # the server; `vllm` takes a list of them
@@ -160,7 +160,7 @@ class ClusterSettings(Table, frozen=True, kw_only=True):
 
 
 class Settings(Table, frozen=True, kw_only=True):
-    """The top level."""
+    """Which tasks, and how many rollouts. Without `[rubric]`, the judge's model writes missing rubrics."""
 
     tasks: str = "tasks"  # a folder of task folders
     split: str | None = None  # left out: every task when evaluating, "train" when training

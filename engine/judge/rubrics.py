@@ -11,7 +11,7 @@ import anyio
 from engine import prompts
 from engine.ask import Asker, Unanswered
 from engine.config import needs_rubric, rubric_writer
-from engine.site import Site
+from engine.site import Services
 from engine.tables import read_text
 from events.errors import BadInput, Stopped
 from events.judging import MAIN
@@ -26,7 +26,7 @@ _PYMUPDF = threading.Lock()  # it is not safe across threads
 class Rubrics:
     """With `folder`, the tasks' own rubric.md files rule, and new rubrics are saved there."""
 
-    def __init__(self, site: Site, ledger: Ledger, judge: str = MAIN, folder: Path | None = None) -> None:
+    def __init__(self, site: Services, ledger: Ledger, judge: str = MAIN, folder: Path | None = None) -> None:
         self._site = site
         self._ledger = ledger
         self._judge = judge

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +10,7 @@ import anyio.to_thread
 import msgspec
 
 from engine.models.http import Connection, connect
+from engine.models.keys import read_key
 from engine.models.seam import Reply, Request
 from events.conversation import Message, Stop, ToolCall
 from events.event import Usage
@@ -176,5 +176,5 @@ def _is_object(text: str) -> bool:
 
 @contextlib.asynccontextmanager
 async def open_model(settings: ModelSettings, blobs: Blobs, work: Path) -> AsyncIterator[ChatModel]:
-    async with connect(settings, os.environ.get("OPENAI_API_KEY", "").strip()) as connection:
+    async with connect(settings, read_key("openai")) as connection:
         yield ChatModel(connection, blobs)

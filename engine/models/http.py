@@ -23,7 +23,7 @@ class Connection:
         self._client = client
         self._settings = settings
         self._key = key
-        self._proxies = {url: _proxy(url) for url in settings.urls}
+        self._proxies = {url: proxy_for(url) for url in settings.urls}
 
     async def post(self, url: str, path: str, body: object, answer: type[T]) -> T:
         """One request to one of the settings' servers."""
@@ -52,7 +52,7 @@ def _decode(data: bytes, answer: type[T]) -> T:
         return msgspec.json.decode(encode(json.loads(data.decode(errors="replace"))), type=answer)
 
 
-def _proxy(url: str) -> str | None:
+def proxy_for(url: str) -> str | None:
     # Looked up once: aiohttp's `trust_env` would do it in a thread for every request.
     parts = urlsplit(url)
     local = parts.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(parts.netloc)

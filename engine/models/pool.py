@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import importlib
-import os
 import time
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from engine.budget import Budget
-from engine.models.failures import KEY_VARIABLES
+from engine.models.keys import KEY_VARIABLES, read_key
 from engine.models.outage import Outage
 from engine.models.prices import cost_usd
 from engine.models.seam import Model, Reply, Request, Unavailable
@@ -43,7 +42,9 @@ class Caller:
                 raise Unavailable(f"no answer within `request_timeout`, {self._timeout:g} s") from None
         name = request.settings.model or ""
         usage = replace(reply.usage, role=role, model=name, cost_usd=cost_usd(name, reply.usage))
-        return replace(reply, usage=usage, duration_s=round(time.monotonic() - started, 6))
+        return replace(
+            reply, usage=usage, duration_s=round(reply.duration_s or time.monotonic() - started, 6)
+        )
 
 
 def _identity(settings: ModelSettings) -> tuple[object, ...]:
@@ -67,8 +68,7 @@ def _module(settings: ModelSettings) -> str:
 def check_key(settings: ModelSettings) -> None:
     """A hosted model needs its key, unless it has a server of its own."""
     variable = KEY_VARIABLES.get(settings.provider)
-    names = (variable, "GOOGLE_API_KEY") if settings.provider == "google" else (variable,)
-    if variable and not settings.urls and not any(os.environ.get(name or "") for name in names):
+    if not read_key(settings.provider) and variable and not settings.urls:
         raise BadInput(f"{settings.model} needs a key. Set {variable} in the environment.")
 
 

@@ -5,7 +5,7 @@ import socket
 
 import httpx2
 
-from engine.models.http import _proxy
+from engine.models.http import proxy_for
 
 POOLS = 32  # a pool looks through all its connections at each request, so one large pool is quadratic
 # A model may think for many minutes, and routers drop a connection that is silent for that long.
@@ -27,7 +27,7 @@ class _Pools(httpx2.AsyncBaseTransport):
             self._pools[turn] = httpx2.AsyncHTTPTransport(
                 verify=self._tls,
                 limits=httpx2.Limits(max_connections=None, max_keepalive_connections=16),
-                proxy=_proxy(str(request.url)),
+                proxy=proxy_for(str(request.url)),
                 socket_options=_KEEP_ALIVE,
             )
         return await self._pools[turn].handle_async_request(request)

@@ -24,12 +24,15 @@ class Blobs:
             raise BadInput(f"{digest!r} is not the name of a blob.")
         return self.folder / digest[:2] / digest
 
+    def has(self, digest: str) -> bool:
+        return self.path(digest).exists()
+
     def get(self, digest: str) -> bytes:
         return self.path(digest).read_bytes()
 
     def put(self, data: bytes) -> str:
         digest = hashlib.sha256(data).hexdigest()
-        return digest if self.path(digest).exists() else self.put_stream(io.BytesIO(data))
+        return digest if self.has(digest) else self.put_stream(io.BytesIO(data))
 
     def put_file(self, path: Path) -> str:
         with path.open("rb") as file:

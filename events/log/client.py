@@ -41,19 +41,19 @@ class Client:
     def commit(self, entries: Sequence[Entry]) -> None:
         request = wire.Commit(self._sender, next(self._serials), list(entries))
         try:
-            list(self._ask(request))
+            list(self.ask(request))
         except WriterGone:
-            list(self._ask(request))  # perhaps only the answer was lost; the serial makes this safe
+            list(self.ask(request))  # perhaps only the answer was lost; the serial makes this safe
 
     def pages(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Table]:
-        for page in self._ask(wire.Query(sql, list(parameters))):
+        for page in self.ask(wire.Query(sql, list(parameters))):
             yield Table(*msgspec.json.decode(page))
 
     def wait(self, after: int, types: Sequence[str], seconds: float) -> bool:
-        (arrived,) = self._ask(wire.Wait(after, list(types), seconds))
+        (arrived,) = self.ask(wire.Wait(after, list(types), seconds))
         return bool(arrived)
 
-    def _ask(self, request: wire.Request) -> Iterator[Any]:
+    def ask(self, request: wire.Request) -> Iterator[Any]:
         try:
             with self._connect() as connection:
                 connection.settimeout(2 * QUERY_SECONDS)

@@ -1,5 +1,6 @@
 """The DuckDB file."""
 
+import contextlib
 import datetime
 import threading
 import time
@@ -12,6 +13,7 @@ import msgspec
 
 from events.errors import BadInput, Stopped
 from events.log.chain import GENESIS, Entry, entry, link
+from events.log.guard import check_read_only
 from events.log.store import QUERY_SECONDS, Table
 from events.run import FORMAT, LogFormatted
 
@@ -19,7 +21,7 @@ FILE = "events.duckdb"
 SCHEMA = Path(__file__).with_name("schema.sql")
 _EPOCH = datetime.datetime(1970, 1, 1)
 _as_json = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
-_READS = (duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN)
+MEMORY = "1GiB"  # of the writer, for its cache and for all the queries that go through it
 
 
 class Locked(Exception):
@@ -42,10 +44,11 @@ def _connect(path: Path, options: str) -> duckdb.DuckDBPyConnection:
 class Database:
     """Read-only access. No query can write, touch another file or change a setting."""
 
-    def __init__(self, folder: Path, options: str = "READ_ONLY") -> None:
+    def __init__(self, folder: Path, options: str = "READ_ONLY", setup: str = "") -> None:
         self._connection = _connect(folder / FILE, options)
         self._running: set[duckdb.DuckDBPyConnection] = set()
-        self._connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+        self._admission = threading.Lock()
+        self._connection.execute(f"{setup} SET enable_external_access = false; SET lock_configuration = true")
         try:
             ((version,),) = self._connection.execute("SELECT version FROM format").fetchall()
         except (duckdb.Error, ValueError):
@@ -63,12 +66,10 @@ class Database:
             timer = threading.Timer(QUERY_SECONDS, cursor.interrupt)
             timer.daemon = True
             timer.start()
-            self._running.add(cursor)
+            with self._admission:
+                self._running.add(cursor)
             try:
-                # A second statement could commit its way out of the read-only transaction.
-                statements = cursor.extract_statements(sql)
-                if len(statements) != 1 or statements[0].type not in _READS:
-                    raise BadInput("The log is read-only: give exactly one SELECT statement.")
+                check_read_only(cursor, sql)
                 cursor.execute("USE log; BEGIN TRANSACTION READ ONLY")
                 columns = [column[0] for column in cursor.execute(sql, parameters).description]
                 while True:
@@ -84,13 +85,20 @@ class Database:
                 timer.cancel()
                 self._running.discard(cursor)
 
-    def interrupt(self) -> None:
-        for cursor in list(self._running):
-            cursor.interrupt()
+    @contextlib.contextmanager
+    def _without_queries(self) -> Iterator[None]:
+        with self._admission:
+            deadline = time.monotonic() + 5
+            while (running := list(self._running)) and time.monotonic() < deadline:
+                for cursor in running:
+                    with contextlib.suppress(duckdb.Error):  # it has just ended
+                        cursor.interrupt()
+                time.sleep(0.005)
+            yield
 
     def close(self) -> None:
-        self.interrupt()
-        self._connection.close()
+        with self._without_queries():
+            self._connection.close()
 
 
 class WritableDatabase(Database):
@@ -106,7 +114,7 @@ class WritableDatabase(Database):
             with _connect(partial, options) as connection:
                 connection.execute(f"{SCHEMA.read_text()} INSERT INTO format VALUES ({FORMAT})")
             partial.replace(folder / FILE)
-        super().__init__(folder, options)
+        super().__init__(folder, options, f"SET memory_limit = '{MEMORY}';")
         self._changed = threading.Condition()
         run = self._connection.execute
         self._latest: dict[str, int] = dict(run("SELECT type, max(seq) FROM events GROUP BY 1").fetchall())
@@ -132,12 +140,11 @@ class WritableDatabase(Database):
             rows.append((seq, now, *columns, head))
             latest[columns[0]] = seq
         try:
-            self._connection.begin()
-            for statement in statements:
-                self._connection.execute(statement)
-            with self._connection.appender("events") as appender:
-                appender.append_rows(rows)
-            self._connection.commit()
+            try:
+                self._write(rows, statements)
+            except (duckdb.OutOfMemoryException, duckdb.TransactionException):
+                with self._without_queries():  # they took the memory, and the log comes first
+                    self._write(rows, statements)
         except duckdb.Error as error:
             raise Stopped(f"The log cannot be written ({error}). Free some disk and run again.") from None
         with self._changed:
@@ -145,6 +152,18 @@ class WritableDatabase(Database):
             self._head = head
             self._latest |= latest
             self._changed.notify_all()
+
+    def _write(self, rows: Sequence[Entry], statements: Sequence[str]) -> None:
+        self._connection.begin()
+        try:
+            for statement in statements:
+                self._connection.execute(statement)
+            with self._connection.appender("events") as appender:
+                appender.append_rows(rows)
+        except duckdb.Error:
+            self._connection.rollback()
+            raise
+        self._connection.commit()
 
     def wait(self, after: int, types: Sequence[str], seconds: float) -> bool:
         def arrived() -> bool:

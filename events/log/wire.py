@@ -31,6 +31,15 @@ class Wait(msgspec.Struct, tag=True):
     seconds: float
 
 
+class PutBlob(msgspec.Struct, tag=True):
+    data: bytes
+
+
+class GetBlob(msgspec.Struct, tag=True):
+    digest: str
+    whole: bool  # False only asks whether it is there
+
+
 class Answer(msgspec.Struct):
     value: Any = None
     more: bool = False
@@ -38,7 +47,7 @@ class Answer(msgspec.Struct):
     bad_input: bool = False
 
 
-Request = Commit | Query | Wait
+Request = Commit | Query | Wait | PutBlob | GetBlob
 
 
 @contextlib.contextmanager
@@ -57,10 +66,10 @@ def send(connection: socket.socket, message: Request | Answer) -> None:
 
 
 def receive(connection: socket.socket) -> bytearray:
-    return _read(connection, int.from_bytes(_read(connection, 8)))
+    return read(connection, int.from_bytes(read(connection, 8)))
 
 
-def _read(connection: socket.socket, size: int) -> bytearray:
+def read(connection: socket.socket, size: int) -> bytearray:
     data = bytearray()
     while len(data) < size:
         if not (chunk := connection.recv(min(size - len(data), 1 << 20))):

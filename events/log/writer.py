@@ -105,6 +105,6 @@ def open_writer(folder: Path, views: Mapping[str, str]) -> Iterator[Writer]:
         database = when_unlocked(folder, lambda: WritableDatabase(folder, views))
         stack.callback(database.close)
         writer = Writer(database, Blobs(folder / "blobs"))
-        stack.enter_context(serve(folder, writer))
+        stack.enter_context(serve(folder, writer, writer.blobs))
         stack.callback(writer.close)
         yield writer
