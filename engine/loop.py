@@ -26,19 +26,20 @@ async def drive(actor: Actor, brief: Brief, sandbox: Sandbox | None, models: "Mo
     tools = (*brief.tools, brief.answer.tool) if brief.answer else brief.tools
     await actor.open(brief.messages, [tool.name for tool in tools], brief.limits, answer_tool)
     resumed = actor.resumed
-    while action := next_action(actor.conversation):
-        match action:
-            case Sample(max_tokens):
-                await _sample(actor, brief, tools, max_tokens, models)
-            case CallTools(calls):
-                await _call_all(actor, brief, sandbox, calls, resumed)
-            case AwaitJob():
-                await _await_job(actor, sandbox)
-            case Remind():
-                await actor.hear(prompts.render("remind.md", tool=answer_tool))
-            case End(reason, detail):
-                await actor.end(reason, detail)
-        resumed = False
+    with models.budget.conversation():
+        while action := next_action(actor.conversation):
+            match action:
+                case Sample(max_tokens):
+                    await _sample(actor, brief, tools, max_tokens, models)
+                case CallTools(calls):
+                    await _call_all(actor, brief, sandbox, calls, resumed)
+                case AwaitJob():
+                    await _await_job(actor, sandbox)
+                case Remind():
+                    await actor.hear(prompts.render("remind.md", tool=answer_tool))
+                case End(reason, detail):
+                    await actor.end(reason, detail)
+            resumed = False
 
 
 async def _sample(
@@ -57,6 +58,7 @@ async def _sample(
     )
     try:
         with actor.clock.stopped():  # only the request that succeeds is charged, never an outage
+            await models.budget.between_turns()
             reply = await models[brief.settings].reply(request, actor.role)
     except Rejected as error:
         await actor.end(

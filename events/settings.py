@@ -149,6 +149,8 @@ class TrainSettings(Table, frozen=True, kw_only=True):
     launcher: tuple[str, ...] = ()  # what starts the trainer's module, such as torchrun; left out: Python
     keep_states: Count = 2  # the newest optimiser states that are kept
     keep_every: Count = 50  # every such step keeps its adapter and optimiser state for good
+    keep_workspace: Size = "2MiB"  # of each rollout's smallest files, kept beside its plot and write-up
+    keep_spare: Size = "20GiB"  # other checkpoints, and other workspace files, are pruned past this much each
     tensorboard: bool = False  # mirror the steps' metrics to RUN/tensorboard
 
 

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from engine.budget import Budget
 from engine.models.pool import Caller, Models
 from engine.models.seam import Rater, Rejected, Reply, Request
 from events.conversation import Message
@@ -33,6 +34,7 @@ class RelayedModels(Models):
     """On a node: calls wait here until the driver has fetched and answered them."""
 
     def __init__(self) -> None:
+        super().__init__({}, Budget())  # the driver keeps the cap for these calls
         self._numbers = itertools.count()
         self._unfetched: asyncio.Queue[Call] = asyncio.Queue()
         self._unanswered: dict[int, asyncio.Future[object]] = {}

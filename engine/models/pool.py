@@ -52,8 +52,9 @@ def _identity(settings: ModelSettings) -> tuple[object, ...]:
 
 
 class Models:
-    def __init__(self, callers: dict[tuple[object, ...], Caller]) -> None:
+    def __init__(self, callers: dict[tuple[object, ...], Caller], budget: Budget) -> None:
         self._callers = callers
+        self.budget = budget
 
     def __getitem__(self, settings: ModelSettings) -> Caller:
         return self._callers[_identity(settings)]
@@ -78,11 +79,12 @@ async def open_models(
 ) -> AsyncIterator[Models]:
     """Tables that name the same model share it, and the first of them opens it."""
     callers: dict[tuple[object, ...], Caller] = {}
+    budget = budget or Budget()
     async with contextlib.AsyncExitStack() as stack:
         for settings in tables:
             if _identity(settings) not in callers:
                 check_key(settings)
                 provider = importlib.import_module(f"engine.models.{_module(settings)}")
                 model = await stack.enter_async_context(provider.open_model(settings, blobs, work))
-                callers[_identity(settings)] = Caller(model, settings, budget or Budget())
-        yield Models(callers)
+                callers[_identity(settings)] = Caller(model, settings, budget)
+        yield Models(callers, budget)

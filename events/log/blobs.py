@@ -25,7 +25,12 @@ class Blobs:
         return self.folder / digest[:2] / digest
 
     def has(self, digest: str) -> bool:
-        return self.path(digest).exists()
+        """Asking makes a blob young again, so that it is not pruned before an event has named it."""
+        try:
+            os.utime(self.path(digest))
+        except FileNotFoundError:
+            return False
+        return True
 
     def get(self, digest: str) -> bytes:
         return self.path(digest).read_bytes()
@@ -48,7 +53,7 @@ class Blobs:
                     hashed.update(chunk)
                     copy.write(chunk)
                 target = self.path(hashed.hexdigest())
-                if not target.exists():
+                if not self.has(target.name):
                     copy.flush()
                     os.fchmod(descriptor, 0o644)
                     os.fsync(descriptor)

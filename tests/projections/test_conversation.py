@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from engine import loop, prompts
 from engine.actor import Actor, LiveRollout
+from engine.budget import Budget
 from engine.harness import Brief
 from engine.models.seam import Reply
 from engine.sandbox.seam import Result
@@ -47,7 +48,7 @@ class World:
     """The models and the sandbox, saying whatever hypothesis draws."""
 
     def __init__(self, data):
-        self.data = data
+        self.data, self.budget = data, Budget()
 
     def __getitem__(self, settings):
         return self
