@@ -133,8 +133,9 @@ class Leases:
                 if anyio.current_time() >= self._inherited_until:
                     await self.return_inherited()
             if not request.devices:
+                kind = "MIG slices" if request.slices else "whole GPUs"
                 raise Stopped(
-                    f"A sandbox needs {request.count} {'MIG slices' if request.slices else 'whole GPUs'}, and "
+                    f"A sandbox needs {request.count} {kind}, and "
                     f"{self._total(request.slices)} are sound. Check `nvidia-smi`, or lower `sandbox.gpu` or "
                     "the task's `gpus`, and run the same command again."
                 )

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from engine.sandbox.guest import tree
-from engine.sandbox.seam import WorkspaceLost
+from engine.sandbox.seam import HOME, WorkspaceLost
 from events.errors import BadInput
 from events.log.blobs import Blobs
 from events.settings import SandboxSettings, size_in_bytes
@@ -110,9 +110,21 @@ def _is_reachable(home: Path, name: str) -> bool:
 def _linked_from(home: Path, name: str) -> str:
     if not (_is_reachable(home, name) and os.path.islink(home / name)):
         return ""
-    return os.path.normpath(os.path.join("/home/agent/task", os.readlink(home / name))).removeprefix(
-        "/home/agent/"
-    )
+    return _target_of(name, os.readlink(home / name))
+
+
+def stored_digest(files: Sequence[File], name: str) -> str | None:
+    """The blob of the file at `name`, which may be a link to another file of the snapshot."""
+    found = {file.path: file for file in files}
+    file = found.get(name)
+    for _ in range(8):
+        if file and file.kind == "link":
+            file = found.get(_target_of(file.path, file.target))
+    return file.digest if file and file.kind == "file" and file.stored else None
+
+
+def _target_of(link: str, target: str) -> str:
+    return os.path.normpath(os.path.join(HOME, os.path.dirname(link), target)).removeprefix(f"{HOME}/")
 
 
 def _printable(name: str) -> str:

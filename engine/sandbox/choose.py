@@ -31,11 +31,8 @@ async def open_sandboxes(
     from engine.sandbox.policy import Policy
 
     rules = Policy(settings, work, hidden)
-    kinds = (
-        [settings.kind] if settings.kind != "auto" else ["docker", "local"] if _has_docker() else ["local"]
-    )
     problems: list[str] = []
-    for kind in kinds:
+    for kind in _kinds(settings):
         async with contextlib.AsyncExitStack() as stack:
             try:
                 sandboxes = await stack.enter_async_context(_open(kind, rules))
@@ -46,6 +43,14 @@ async def open_sandboxes(
             yield sandboxes
             return
     raise Stopped(" ".join(problems))
+
+
+def _kinds(settings: SandboxSettings) -> list[str]:
+    if settings.kind != "auto":
+        return [settings.kind]
+    if settings.image != SandboxSettings().image:  # whoever names an image must not get another Python
+        return ["docker"]
+    return ["docker", "local"] if _has_docker() else ["local"]
 
 
 def _has_docker() -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 import os
 import socket
 from collections.abc import AsyncIterator, Sequence
@@ -13,10 +12,13 @@ import anyio
 
 from engine.sandbox.connection import Connection, listen
 from engine.sandbox.guest.calls import INTERRUPTED
+from engine.sandbox.guest.commands import RESTARTED
 from engine.sandbox.guest.wire import LARGEST_FRAME, Frame, pack
+from engine.sandbox.marks import Marks
 from engine.sandbox.seam import WORKDIR, Exit, Result, Spec, WorkspaceLost
 from events.errors import Stopped
 
+_NO_SPACE = "No space left on device"
 _GRACE = 30.0
 _START_SECONDS = 300.0
 
@@ -34,13 +36,13 @@ class Host(Protocol):
         """Start a guest that serves `listener`."""
         ...
 
+    async def limit(self, folder: Path) -> None:
+        """Apply the limits that can wait for the first command."""
+        ...
+
     async def stop(self, folder: Path) -> None:
         """End every process of the sandbox in `folder`, whichever engine started it."""
         ...
-
-
-def name_of(key: Path | str) -> str:
-    return hashlib.sha256(str(key).encode(errors="surrogatepass")).hexdigest()[:24]
 
 
 @contextlib.asynccontextmanager
@@ -61,7 +63,8 @@ class Guest:
         self._connection: Connection | None = None
         self._connecting = asyncio.Lock()
         self._identity = ""
-        self._inherited = False
+        self._inherited = self._held = self._limited = False
+        self._marks = Marks(spec.folder)
 
     async def call(
         self, call_id: str, name: str, arguments: str, seconds_left: float, *, resumed: bool = False
@@ -69,18 +72,52 @@ class Guest:
         body = arguments.encode(errors="surrogatepass")
         if len(body) > LARGEST_FRAME // 2:
             return Result("Error: the arguments are too long. Split the work into several calls.", ok=False)
-        connection = await self.connect()
-        if resumed and not self._inherited:
-            return Result(INTERRUPTED, ok=False)
-        request = pack(["call", call_id, name[:200], _seconds(seconds_left), resumed], body)
-        return await self._ask(connection, call_id, request, seconds_left) or Result(INTERRUPTED, ok=False)
+        connection = await self.connect(for_commands=name != "read_file")
+        result = None
+        if self._inherited or not resumed:
+            request = pack(["call", call_id, name[:200], _seconds(seconds_left), resumed], body)
+            result = await self._ask(connection, call_id, request, seconds_left)
+        result = result or Result(INTERRUPTED, ok=False)
+        if not result.ok and RESTARTED in result.output:
+            self._marks.claim_lost_jobs(call_id)
+        if name != "read_file":
+            self._check_disk(result.output)
+        return result
 
     async def next_job_end(self, call_id: str, seconds_left: float) -> str | None:
         request = pack(["next_job_end", call_id, _seconds(seconds_left)])
-        result = await self._ask(await self.connect(), call_id, request, seconds_left)
-        if result is None:
-            return "The sandbox was started again. Your files are kept, but every process and job has ended."
-        return result.output if result.ok else None
+        while True:
+            connection = await self.connect()
+            if self._marks.claim_lost_jobs(call_id):
+                return RESTARTED
+            if result := await self._ask(connection, call_id, request, seconds_left):
+                return result.output if result.ok else None
+
+    def hold(self) -> None:
+        self._held = True
+        self._tell_clock(["hold"], float("inf"))
+
+    def release(self, seconds_left: float) -> None:
+        self._held = False
+        self._tell_clock(["release", _seconds(seconds_left)], _seconds(seconds_left) + _GRACE)
+
+    def _tell_clock(self, head: list[Any], patience: float) -> None:
+        if self._connection and self._connection.is_open and self._connection.hello.done():
+            self._connection.patient_until = asyncio.get_running_loop().time() + patience
+            self._connection.transport.write(pack(head))
+
+    def _check_disk(self, output: str) -> None:
+        """A full machine is not the agent's fault, so it must not become a result that costs reward."""
+        with contextlib.suppress(FileNotFoundError):
+            disk = os.statvfs(self._spec.folder)
+            # A program that was refused room has often freed some again, by deleting what it had written.
+            margin = min(1 << 30, disk.f_blocks * disk.f_frsize // 20) if _NO_SPACE in output else 1 << 18
+            if (disk.f_blocks and disk.f_bavail * disk.f_frsize < margin) or (
+                disk.f_files and not disk.f_favail
+            ):
+                raise Stopped(
+                    f"The disk under {self._spec.folder} is full. Free some room and run this again."
+                )
 
     async def stream(
         self,
@@ -91,14 +128,11 @@ class Guest:
         stdin: str = "",
         workdir: str = WORKDIR,
     ) -> AsyncIterator[str | Exit]:
-        connection = await self.connect()
-        mark = self._spec.folder / f"stream-{name_of(call_id)}"
-        with contextlib.suppress(FileExistsError):
-            mark.symlink_to(self._identity)  # a link is written whole or not at all
+        connection = await self.connect(for_commands=True)
         frames: asyncio.Queue[Frame | None] = asyncio.Queue()
         head = ["stream", call_id, list(argv), _seconds(seconds_left), workdir]
         request, unfinished, end = pack(head, stdin.encode(errors="replace")), bytearray(), None
-        if os.readlink(mark) == self._identity:
+        if self._marks.claim_stream(call_id, self._identity):
             with connection.asking(call_id, request, frames.put_nowait, _seconds(seconds_left) + _GRACE):
                 while (end := await frames.get()) and end[0][0] == "output":
                     first, *others = end[1].split(b"\n")
@@ -106,6 +140,7 @@ class Guest:
                     for line in others:
                         yield unfinished.decode(errors="replace")
                         unfinished = bytearray(line)
+        self._check_disk(end[1].decode() if end else "")
         if unfinished:
             yield unfinished.decode(errors="replace")
         yield Exit(end[0][2], end[1].decode()) if end else Exit(None, "Interrupted with its sandbox.")
@@ -124,29 +159,43 @@ class Guest:
         if frame is None:
             await self.connect()  # what the broken guest had started ends now, not at the next call
             return None
-        (_, _, ok, duration, started_job, size), body = frame
+        (_, _, ok, duration, started_job, has_jobs, size), body = frame
+        self._marks.set_jobs(has_jobs)
         return Result(body[:size].decode(), ok, duration, started_job, body[size:] or None)
 
-    async def connect(self) -> Connection:
-        if self._connection and self._connection.is_open:
-            return self._connection
-        async with self._connecting:
-            if self._connection is None and self._address.exists():
-                with contextlib.suppress(OSError):
-                    self._inherited = await self._greet(await Connection.to(self._address), _GRACE) is None
-            if not (self._connection and self._connection.is_open):
-                await self._start()
-            assert self._connection
-            return self._connection
+    async def connect(self, for_commands: bool = False) -> Connection:
+        while not self._is_ready(for_commands) or self._connecting.locked():
+            async with self._connecting:
+                await self._prepare(for_commands)
+            if self._is_ready(for_commands):
+                break
+        assert self._connection
+        return self._connection
+
+    def _is_ready(self, for_commands: bool) -> bool:
+        return bool(self._connection and self._connection.is_open and (self._limited or not for_commands))
+
+    async def _prepare(self, for_commands: bool) -> None:
+        if self._connection is None and self._address.exists():
+            with contextlib.suppress(OSError):
+                self._inherited = await self._greet(await Connection.to(self._address), _GRACE) is None
+                self._marks.guest_reached_again()
+        if not self._is_ready(False):
+            await self._start()
+        if not self._is_ready(for_commands):
+            await self._host.limit(self._spec.folder)
+            self._limited = True
 
     async def _start(self) -> None:
-        self._inherited = False
+        self._inherited = self._limited = False
         async with self._host.starting:
             for _ in range(3):
                 await self._host.stop(self._spec.folder)
                 self._home()
                 try:
-                    setup = self._host.setup(self._spec) | {"successor": self._address.exists()}
+                    if successor := self._address.exists():
+                        self._marks.guest_replaced()
+                    setup = self._host.setup(self._spec) | {"successor": successor}
                     with listen(self._address) as listener:
                         connection = self._connection = await Connection.to(self._address)
                         connection.transport.write(pack(["start", setup]))
@@ -173,6 +222,8 @@ class Guest:
             timer.cancel()
         if hello and hello[0][0] == "hello" and hello[0][2] == self._home().st_ino:
             self._identity = hello[0][1]
+            if self._held:
+                self.hold()
             if (
                 self._spec.gateway
             ):  # under root the guest is another user; the run's own folder keeps others out

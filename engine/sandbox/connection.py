@@ -40,6 +40,7 @@ class Connection(asyncio.Protocol):
         self.hello: asyncio.Future[Frame | None] = asyncio.get_running_loop().create_future()
         self.listeners: dict[str, list[Listener]] = {}
         self.is_open = True
+        self.patient_until = 0.0  # on the loop's clock; no guest counts as silent before then
         self.transport: asyncio.Transport
         self._frames = Frames()
 
@@ -81,7 +82,18 @@ class Connection(asyncio.Protocol):
         """Send a request. A guest that is still silent after `patience` seconds counts as broken."""
         listeners = self.listeners.setdefault(call_id, [])
         listeners.append(listener)
-        timer = asyncio.get_running_loop().call_later(patience, self.close)
+        loop = asyncio.get_running_loop()
+
+        timer: asyncio.TimerHandle
+
+        def overdue() -> None:
+            nonlocal timer
+            if loop.time() < self.patient_until:
+                timer = loop.call_later(5, overdue)
+            else:
+                self.close()
+
+        timer = loop.call_later(patience, overdue)
         try:
             self.transport.write(frame)
             yield

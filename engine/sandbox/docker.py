@@ -16,10 +16,11 @@ import aiohttp
 import anyio
 
 from engine.sandbox import container, policy
-from engine.sandbox.client import name_of, open_guest
+from engine.sandbox.client import open_guest
 from engine.sandbox.connection import listen
 from engine.sandbox.guest import tree
 from engine.sandbox.guest.arguments import HOME
+from engine.sandbox.marks import name_of
 from engine.sandbox.seam import Sandbox, Spec
 from events.errors import Stopped
 
@@ -124,6 +125,9 @@ class DockerSandboxes:
             with birth.accept()[0] as guest:
                 socket.send_fds(guest, [b"+"], [listener.fileno()])
         address.unlink()
+
+    async def limit(self, folder: Path) -> None:
+        """A container has all its limits from the start."""
 
     async def stop(self, folder: Path) -> None:
         await self._remove(_name(folder))

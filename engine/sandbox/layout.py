@@ -33,7 +33,7 @@ class Layout:
         self._policy = policy
         self._shown: dict[str, str] = {}
         self._links = {f"/dev/{name}": target for name, target in _DEVICE_LINKS.items()} | {
-            "/var/tmp": "/tmp"
+            "/var/tmp": "../tmp"
         }
         self._files = accounts(1000, 1000)
         for path in _SYSTEM:

@@ -17,10 +17,11 @@ import anyio
 
 from engine.sandbox import policy
 from engine.sandbox.cgroups import find_cgroups
-from engine.sandbox.client import name_of, open_guest
+from engine.sandbox.client import open_guest
 from engine.sandbox.guest import kernel
 from engine.sandbox.guest.wire import pack
 from engine.sandbox.layout import PATH, Layout
+from engine.sandbox.marks import name_of
 from engine.sandbox.seam import Sandbox, Spec
 from events.errors import Stopped
 
@@ -75,7 +76,6 @@ class LocalSandboxes:
         return setup | {
             "record": f"{self._records}/{name}",
             "cgroup": f"{self._cgroups.parent}/replica-{name}" if self._cgroups else "",
-            "cgroup_files": self._cgroups.files if self._cgroups else {},
             "watch_memory": None if self._cgroups else self._rules.memory,
             "processes": processes,
             "rlimits": {resource.RLIMIT_NPROC: processes},
@@ -84,6 +84,14 @@ class LocalSandboxes:
 
     async def start(self, spec: Spec, listener: socket.socket) -> None:
         socket.send_fds(await self.fork_server(), [b"+"], [listener.fileno()])
+
+    async def limit(self, folder: Path) -> None:
+        """A control group costs the kernel memory for each mount on the machine, so it comes when needed."""
+        record = kernel.read(f"{self._records}/{name_of(os.path.abspath(folder))}")
+        if self._cgroups and record:
+            pid, born, cgroup, _ = record.split(b"\n", 3)
+            if cgroup and _is_alive(int(pid), born):
+                await anyio.to_thread.run_sync(self._cgroups.confine, int(pid), Path(os.fsdecode(cgroup)))
 
     async def stop(self, folder: Path) -> None:
         await _end(f"{self._records}/{name_of(os.path.abspath(folder))}")
@@ -175,9 +183,14 @@ async def _end(record: str) -> None:
         os.unlink(record)
 
 
+def _is_alive(pid: int, born: bytes) -> bool:
+    """By its time of birth, since the number alone may be another process's by now."""
+    return kernel.process_fields(pid)[19:20] == [born]
+
+
 async def _kill(pid: int, born: bytes) -> None:
-    if kernel.process_fields(pid)[19:20] != [born]:
-        return  # it has gone, and the number may be another process's by now
+    if not _is_alive(pid, born):
+        return
     process = os.pidfd_open(pid)
     loop = asyncio.get_running_loop()
     gone = asyncio.Event()

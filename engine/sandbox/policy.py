@@ -65,8 +65,8 @@ def accounts(user: int, group: int) -> dict[str, str]:
 
 def capacity() -> int:
     """How many working sandboxes fit in memory and in the limit on open files, which this raises."""
-    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files := min(hard, 1 << 20), hard))
     memory = int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]) << 10
     return max(1, min((files - 256) // _FILES_EACH, memory // _MEMORY_EACH))
 

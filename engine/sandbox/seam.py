@@ -58,8 +58,17 @@ class Sandbox(Protocol):
     async def next_job_end(self, call_id: str, seconds_left: float) -> str | None:
         """Wait for the end of a job that the agent has not seen end, and describe it.
 
-        None when there is no such job, or when the time is up.
+        None when there is no such job, or when the time is up. Jobs that were lost with an earlier guest
+        are reported once.
         """
+        ...
+
+    def hold(self) -> None:
+        """Stop the actor's clock: no time-out runs out until `release`. An engine's crash does the same."""
+        ...
+
+    def release(self, seconds_left: float) -> None:
+        """The actor has this long left, and each time-out moves by as much as its deadline has."""
         ...
 
     def stream(

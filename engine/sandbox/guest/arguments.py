@@ -8,6 +8,7 @@ from .output import Refusal
 HOME = "/home/agent"
 WORKDIR = "/home/agent/task"
 OWN_FOLDERS = ("/home/agent/", "/tmp/", "/run/replica/", "/dev/shm/")  # all that a command can write to
+_DECODER = json.JSONDecoder(strict=False)  # models put real line breaks into strings
 
 
 class Arguments:
@@ -15,7 +16,7 @@ class Arguments:
 
     def __init__(self, text: str) -> None:
         try:
-            values = json.loads(text.strip() or "{}", strict=False)
+            values = _DECODER.decode(text.strip() or "{}")
         except (ValueError, RecursionError) as error:
             raise Refusal(f"the arguments are not valid JSON ({error}). Send one JSON object.") from None
         if not isinstance(values, dict):
@@ -35,7 +36,8 @@ class Arguments:
 
     def count(self, name: str, default: int) -> int:
         """A whole number above zero. Zero means the default."""
-        value = self._get(name, default)
+        if (value := self._values.get(name)) is None:
+            return default
         try:
             number = float(value) if isinstance(value, str) else value
         except ValueError:

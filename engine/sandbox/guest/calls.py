@@ -1,6 +1,5 @@
 """Each call of the engine's, run once and remembered by its id."""
 
-import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -8,16 +7,13 @@ from typing import Any
 
 from . import files
 from .arguments import Arguments
-from .commands import Answer, Commands
+from .commands import RESTARTED, Answer, Commands
 from .output import Clip, Refusal, bounded, explain
 from .patch import apply_patch
 from .processes import Process
 from .wire import pack
 
-INTERRUPTED = (
-    "Error: this call was interrupted, because the sandbox was started again. It may have run in part or "
-    "not at all. Your files are kept, but every process and job has ended."
-)
+INTERRUPTED = f"Error: this call was interrupted, and may have run in part or not at all. {RESTARTED}"
 _TOOLS = "shell, apply_patch, read_file, list_dir, grep_files, job_output, kill_job"
 _REMEMBERED_BYTES = 16 << 20
 _LONGEST_STREAM = 128 << 20
@@ -34,8 +30,15 @@ class Calls:
         # A guest that took another's place cannot tell whether a call it never saw has run.
         self._knows_all = not successor
 
-    def new_engine(self) -> None:
+    def engine_gone(self) -> None:
         self._listened.clear()
+        self._commands.clock.hold(until_next_call=True)
+
+    def hold(self, body: bytes) -> None:
+        self._commands.clock.hold()
+
+    def release(self, body: bytes, seconds_left: float) -> None:
+        self._commands.clock.release(seconds_left)
 
     def call(self, body: bytes, call_id: str, name: str, seconds_left: float, resumed: bool) -> None:
         if self._is_known(call_id, seconds_left):
@@ -57,7 +60,7 @@ class Calls:
             self._commands.next_job_end(partial(self._answer, call_id, time.monotonic()))
 
     def stream(self, stdin: bytes, call_id: str, argv: list[str], seconds_left: float, workdir: str) -> None:
-        self._commands.set_time_left(seconds_left)
+        self._commands.clock.set_time_left(seconds_left)
         self._listened.add(call_id)
         if call_id in self._streams:
             for frame in self._streams[call_id]:
@@ -86,11 +89,12 @@ class Calls:
 
         try:
             process = self._commands.run(argv, workdir, [collect, errors.add], seconds_left, ended, stdin)
+            process.is_the_engines = True
         except (Refusal, OSError) as error:
             emit(["exit", call_id, 126], bounded(explain(error)))
 
     def _is_known(self, call_id: str, seconds_left: float) -> bool:
-        self._commands.set_time_left(seconds_left)
+        self._commands.clock.set_time_left(seconds_left)
         if call_id not in self._results:
             self._results[call_id] = b""
             return False
@@ -117,18 +121,22 @@ class Calls:
             raise Refusal(f"there is no tool {name[:100]!r}. The tools are {_TOOLS}.")
 
     def _read_file(self, arguments: Arguments, answer: Answer) -> None:
-        if os.stat(arguments.path("file_path")).st_size <= files.SMALL_FILE:
-            answer(files.read_file(arguments, files.SMALL_FILE), True)
+        path = arguments.path("file_path")
+        size = files.regular_size(path)
+        read = partial(
+            files.read_file, path, size, arguments.count("offset", 1), arguments.count("limit", 2000)
+        )
+        if size <= files.SMALL_FILE:
+            answer(read(), True)
         else:
-            self._commands.apart(partial(files.read_file, arguments), answer)
+            self._commands.apart(read, answer)
 
     def _answer(
         self, call_id: str, started: float, text: str, ok: bool, started_job: bool = False, image: bytes = b""
     ) -> None:
         output = bounded(text)
-        frame = pack(
-            ["result", call_id, ok, time.monotonic() - started, started_job, len(output)], output + image
-        )
+        facts = [ok, time.monotonic() - started, started_job, self._commands.has_unseen_jobs]
+        frame = pack(["result", call_id, *facts, len(output)], output + image)
         self._send(frame)
         if image:
             del self._results[call_id]  # looking again does no harm, and images are large
@@ -140,4 +148,4 @@ class Calls:
             oldest = next(iter(self._kept))
             self._kept_bytes -= self._kept.pop(oldest)
             gone = b"This call has run, but its output is no longer kept."
-            self._results[oldest] = pack(["result", oldest, False, 0.0, False, len(gone)], gone)
+            self._results[oldest] = pack(["result", oldest, False, 0.0, False, True, len(gone)], gone)

@@ -3,14 +3,13 @@
 import contextlib
 import errno
 import os
-import time
 import warnings  # noqa: F401 - `execvpe` imports it, which would cost every command the time
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
-from . import kernel
 from .arguments import WORKDIR, Arguments
+from .clock import Clock
 from .environment import environment
 from .limits import Watchdog
 from .output import Clip, Refusal, bounded
@@ -18,7 +17,7 @@ from .processes import Process, Processes, Sink
 from .reactor import Reactor
 
 DEFAULT_TIMEOUT_MS = 600_000
-_DEADLINE_FILE = "/run/replica/deadline"
+RESTARTED = "The sandbox was started again. Your files are kept, but every process and job has ended."
 _TOOL_SECONDS = 60
 
 Answer = Callable[[str, bool], None]
@@ -51,13 +50,12 @@ def _outcome(process: Process) -> str:
 
 class Commands:
     def __init__(self, reactor: Reactor, setup: dict[str, Any]) -> None:
-        self._reactor, self._setup = reactor, setup
-        self._processes = Processes(reactor)
+        self._setup, self.clock = setup, Clock(reactor)
+        self._processes = Processes(reactor, self.clock)
         self._processes.limits |= {int(kind): most for kind, most in setup["rlimits"].items()}
         self._watchdog = Watchdog(reactor, self._processes, setup["disk"], setup["watch_memory"])
         self._jobs: dict[str, Job] = {}
         self._waiting: list[Callable[[], None]] = []
-        self._deadline = 0.0
         self._used = False
         self._check_devices()
 
@@ -69,28 +67,24 @@ class Commands:
     def _environment(self) -> dict[str, str]:
         return environment(self._setup["env"], self._setup["trusted"])
 
-    def set_time_left(self, seconds: float) -> None:
-        self._deadline = time.time() + seconds
-        if self._used:
-            with contextlib.suppress(OSError):
-                kernel.write(f"{_DEADLINE_FILE}.new", f"{self._deadline:.0f}\n", create=True)
-                os.replace(f"{_DEADLINE_FILE}.new", _DEADLINE_FILE)
-
     @property
-    def _time_left(self) -> float:
-        return self._deadline - time.time()
+    def has_unseen_jobs(self) -> bool:
+        return not all(job.seen for job in self._jobs.values())
 
     def shell(self, arguments: Arguments, answer: Answer) -> str | None:
         """Answers when the command has ended. For a background job it returns the id instead."""
         argv, workdir = arguments.argv("command"), arguments.path("workdir", WORKDIR)
         if arguments.flag("background"):
-            job = Job(f"job-{len(self._jobs) + 1}")
+            # The agent may still hold the ids of an earlier guest's jobs.
+            job = Job(
+                f"job-{len(self._jobs) + 1}" + (f"-{os.urandom(2).hex()}" if self._setup["successor"] else "")
+            )
             seconds = arguments.count("timeout_ms", 10**15) / 1000
             job.process = self.run(argv, workdir, [job.output.add], seconds, lambda _: self._job_ended(job))
             self._jobs[job.name] = job
             return job.name
         output = Clip()
-        seconds = min(arguments.count("timeout_ms", DEFAULT_TIMEOUT_MS) / 1000, self._time_left)
+        seconds = min(arguments.count("timeout_ms", DEFAULT_TIMEOUT_MS) / 1000, self.clock.time_left)
 
         def ended(process: Process) -> None:
             answer(f"{_outcome(process)}\n{output.text()}", process.code == 0)
@@ -111,8 +105,10 @@ class Commands:
             self._check_devices()
         except OSError:
             os._exit(1)  # a container can lose its GPU while it runs; the engine starts another
+        if self._setup["trusted"] and not self._used:
+            self._watchdog.allow_what_is_there()
         self._used = True
-        self.set_time_left(self._time_left)
+        self.clock.publish()
         note = self._watchdog.before_command()
         work = partial(_execute, argv, workdir, self._environment)
         process = self._processes.start(work, sinks, seconds, on_exit, stdin)
@@ -133,7 +129,7 @@ class Commands:
                 text = "Error: this took too long. Ask for less, or use a simpler pattern."
             answer(text or f"Error: the tool was killed. {_outcome(process)}", process.code == 0)
 
-        self._processes.start(work, [chunks.append], min(_TOOL_SECONDS, self._time_left), ended)
+        self._processes.start(work, [chunks.append], min(_TOOL_SECONDS, self.clock.time_left), ended)
 
     def job_output(self, arguments: Arguments, answer: Answer) -> None:
         answer(self._job(arguments).report(), True)
@@ -154,12 +150,12 @@ class Commands:
             ended = next((job for job in unseen if job.process.code is not None), None)
             if ended or last or not unseen:
                 self._waiting.remove(look)
-                self._reactor.cancel(give_up)
+                self.clock.cancel(give_up)
                 answer(ended.report() if ended else "", ended is not None)
 
         give_up = partial(look, True)
         self._waiting.append(look)
-        self._reactor.after(self._time_left, give_up)
+        self.clock.after(self.clock.time_left, give_up)
         look()
 
     def _job_ended(self, job: Job) -> None:
@@ -170,7 +166,10 @@ class Commands:
         name = arguments.text("job_id").strip()
         if job := self._jobs.get(name) or self._jobs.get(f"job-{name}"):
             return job
-        raise Refusal(f"there is no job {name[:100]!r}. The jobs are: {', '.join(self._jobs) or 'none'}.")
+        known = f"The jobs are: {', '.join(self._jobs) or 'none'}."
+        raise Refusal(
+            f"there is no job {name[:100]!r}. {RESTARTED + ' ' if self._setup['successor'] else ''}{known}"
+        )
 
 
 def _execute(argv: list[str], workdir: str, env: dict[str, str]) -> None:

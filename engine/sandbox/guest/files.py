@@ -14,62 +14,74 @@ from .output import LONGEST_RESULT, Refusal
 
 SMALL_FILE = 1 << 20
 _LARGEST_IMAGE = 64 << 20
-_LONGEST_LINE = 2000
+_LONGEST_LINE, _CUT = 2000, " [... the line goes on]"
+_MOST_LINES = LONGEST_RESULT // 2  # more cannot fit in a result
 
 
-def open_regular(path: str) -> io.BufferedReader:
+def regular_size(path: str) -> int:
     """Opening a pipe or a device could wait for ever, and reading one might never end."""
-    mode = os.stat(path).st_mode
-    if stat.S_ISDIR(mode):
+    status = os.stat(path)
+    if stat.S_ISREG(status.st_mode):
+        return status.st_size
+    if stat.S_ISDIR(status.st_mode):
         raise Refusal(f"{path} is a folder. Use list_dir.")
-    if not stat.S_ISREG(mode):
-        raise Refusal(f"{path} is a pipe, socket or device, not a regular file. Use shell, with a timeout.")
+    raise Refusal(f"{path} is a pipe, socket or device, not a regular file. Use shell, with a timeout.")
+
+
+def _open(path: str) -> io.BufferedReader:
     return io.BufferedReader(io.FileIO(os.open(path, os.O_RDONLY | os.O_NONBLOCK)))
 
 
+def _read(path: str, size: int) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return os.read(descriptor, size or SMALL_FILE)  # the files in /proc claim to be empty
+    finally:
+        os.close(descriptor)
+
+
 def read_whole(path: str, most: int) -> bytes:
-    with open_regular(path) as file:
-        data = file.read(min(os.fstat(file.fileno()).st_size, most) + 1) or b""
-    if len(data) > most:
+    if (size := regular_size(path)) > most:
         raise Refusal(f"{path} is larger than the {most >> 20} MiB that this tool takes. Use shell.")
-    return data
+    return _read(path, size)
 
 
-def read_file(arguments: Arguments, most_bytes: int | None = None) -> str:
-    path = arguments.path("file_path")
-    offset, limit = arguments.count("offset", 1), arguments.count("limit", 2000)
-    with open_regular(path) as file:
-        if b"\0" in file.peek(1):
-            raise Refusal(f"{path} is not text. Read it with a program, through shell.")
-        source = io.BytesIO(file.read(most_bytes) or b"") if most_bytes else file
-        lines = itertools.islice(enumerate(_lines(source), 1), offset - 1, None)
-        shown = (f"L{number}: {_text(line)}" for number, line in lines)
-        return _page(shown, offset, limit) or _nothing_at(offset, f"{path} is empty.")
+def read_file(path: str, size: int, offset: int, limit: int) -> str:
+    start = _read(path, min(size, SMALL_FILE))
+    if start.find(0, 0, 8192) >= 0:
+        raise Refusal(f"{path} is not text. Read it with a program, through shell.")
+    lines: Iterable[str]
+    if size > SMALL_FILE:
+        lines = map(_text, itertools.islice(_lines(path), offset - 1, None))
+    else:
+        lines = _text(start).split("\n")[offset - 1 : offset + limit] if start else []
+    shown = [
+        f"L{number}: {line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + _CUT}"
+        for number, line in zip(range(offset, offset + min(limit, _MOST_LINES) + 1), lines, strict=False)
+    ]
+    return _page(shown, offset, limit) or _nothing_at(offset, f"{path} is empty.")
 
 
-def _lines(file: io.BufferedIOBase) -> Iterator[bytes]:
-    while line := file.readline(4 * _LONGEST_LINE + 4):
-        rest = line
-        while rest and not rest.endswith(b"\n"):
-            rest = file.readline(1 << 16)
-        yield line
+def _lines(path: str) -> Iterator[bytes]:
+    with _open(path) as file:
+        while line := file.readline(4 * _LONGEST_LINE + 4):
+            rest = line
+            while rest and not rest.endswith(b"\n"):
+                rest = file.readline(1 << 16)
+            yield line
 
 
-def _text(line: bytes) -> str:
-    text = line.decode(errors="replace").rstrip("\r\n").replace("\0", "\ufffd")
-    return text if len(text) <= _LONGEST_LINE else f"{text[:_LONGEST_LINE]} [... the line goes on]"
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").replace("\0", "\ufffd")
 
 
-def _page(lines: Iterable[str], offset: int, limit: int) -> str:
-    page: list[str] = []
-    room = LONGEST_RESULT - 100
-    for line in lines:
-        room -= len(line) + 1
-        if len(page) == limit or room < 0:
-            page.append(f"[There is more: go on with offset {offset + len(page)}.]")
-            break
-        page.append(line)
-    return "\n".join(page)
+def _page(lines: list[str], offset: int, limit: int) -> str:
+    """As many of `lines` as `limit` and a result's length allow, and where to go on if that is not all."""
+    page = "\n".join(lines[:limit])
+    if len(page) > LONGEST_RESULT - 100:
+        page = page[: page.rindex("\n", 0, LONGEST_RESULT - 100)]
+        limit = page.count("\n") + 1
+    return page if len(lines) <= limit else f"{page}\n[There is more: go on with offset {offset + limit}.]"
 
 
 def _nothing_at(offset: int, empty: str) -> str:
@@ -82,14 +94,16 @@ def list_dir(arguments: Arguments) -> str:
     path = arguments.path("dir_path", WORKDIR)
     offset, limit = arguments.count("offset", 1), arguments.count("limit", 200)
     entries = _entries(path, "", min(arguments.count("depth", 2), 100))
-    page = _page(itertools.islice(entries, offset - 1, None), offset, limit)
+    page = _page(list(itertools.islice(entries, offset - 1, offset + min(limit, _MOST_LINES))), offset, limit)
     return page or _nothing_at(offset, f"{path} is empty.")
 
 
 def _entries(folder: str, prefix: str, depth: int) -> Iterator[str]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         is_folder = entry.is_dir(follow_symlinks=False)
-        yield prefix + entry.name + ("/" if is_folder else "@" if entry.is_symlink() else "")
+        yield (prefix + entry.name).replace("\n", "\\n") + (
+            "/" if is_folder else "@" if entry.is_symlink() else ""
+        )
         if is_folder and depth > 1 and entry.name != ".git":
             with contextlib.suppress(OSError):
                 yield from _entries(entry.path, f"{prefix}{entry.name}/", depth - 1)
@@ -105,10 +119,10 @@ def grep_files(arguments: Arguments) -> str:
     globs = _expand(arguments.text("include", "") or "*")
     found = []
     if not os.path.isdir(top):
-        open_regular(top).close()
+        regular_size(top)
     for path in _files_under(top) if os.path.isdir(top) else [top]:
         if any(fnmatch.fnmatchcase(path, glob) for glob in globs):
-            with contextlib.suppress(OSError, Refusal), open_regular(path) as file:
+            with contextlib.suppress(OSError), _open(path) as file:
                 lines = iter(lambda: file.readline(SMALL_FILE), b"")
                 texts = (line.decode(errors="replace").rstrip("\r\n") for line in lines)
                 if b"\0" not in file.peek(1) and any(map(pattern.search, texts)):

@@ -23,7 +23,11 @@ class Watchdog:
         self._reactor, self._processes = reactor, processes
         self._disk, self._memory = disk, memory
         self._used = 0
-        self._awake = self._measuring = False
+        self._awake = self._measuring = self._warned = False
+
+    def allow_what_is_there(self) -> None:
+        """Or an agent could fill its workspace, and so leave its judge no room to work."""
+        self._disk += sum(_sizes())
 
     def before_command(self) -> str | None:
         """Set the command's file limit, and say so if the disk is over its own."""
@@ -53,16 +57,27 @@ class Watchdog:
                 if time.monotonic() - started > 0.02:
                     spent += 0.02
                     return self._reactor.after(0, step)
-            if total > max(self._disk, self._used + _OVERDRAFT):
-                self._tell(self._disk_note())
-                send(-1, signal.SIGKILL)
-            self._used = total
+            growing = total > max(self._disk, self._used + _OVERDRAFT)
+            if growing:
+                self._end_commands()
+            self._used, self._warned = total, growing
             self._measuring = bool(living())
             if self._measuring:
                 self._reactor.after(2 * _TICK + 20 * spent, self._check_disk)
             return None
 
         step()
+
+    def _end_commands(self) -> None:
+        """A coding agent that the engine runs survives its commands, unless the growth goes on."""
+        self._tell(self._disk_note())
+        spared = {pid for pid, process in self._processes.running.items() if process.is_the_engines}
+        if self._warned or not spared:
+            return send(-1, signal.SIGKILL)
+        for pid, fields in living().items():
+            if int(fields[2]) not in spared:
+                send(pid, signal.SIGKILL)
+        return None
 
     def _check_memory(self) -> None:
         assert self._memory

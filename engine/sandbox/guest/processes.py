@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 from . import kernel
+from .clock import Clock
 from .output import Refusal, explain
 from .reactor import Reactor
 
@@ -32,7 +33,7 @@ class Process:
         self.on_exit = on_exit
         self.pipes: dict[int, Sink] = {}
         self.code: int | None = None
-        self.timed_out = False
+        self.timed_out = self.is_the_engines = False
         self.notes: list[str] = []
 
     def time_out(self) -> None:
@@ -61,10 +62,10 @@ class Process:
 
 
 class Processes:
-    def __init__(self, reactor: Reactor) -> None:
+    def __init__(self, reactor: Reactor, clock: Clock) -> None:
         self.running: dict[int, Process] = {}
         self.limits: dict[int, int] = {resource.RLIMIT_CORE: 0}
-        self._reactor = reactor
+        self._reactor, self._clock = reactor, clock
         self._wakeup = -1
 
     def start(
@@ -105,7 +106,7 @@ class Processes:
             os.set_blocking(reader, False)
             process.pipes[reader] = sink
             self._reactor.on_readable(reader, partial(self._read, process, reader))
-        self._reactor.after(seconds, process.time_out)
+        self._clock.after(seconds, process.time_out)
         return process
 
     def _be_child(self, work: Callable[[], None], standard: list[int]) -> None:
@@ -168,7 +169,7 @@ class Processes:
                 for reader in list(process.pipes):
                     self._read(process, reader)
                 process.pipes.clear()  # what its children write from now on is read and dropped
-                self._reactor.cancel(process.time_out)
+                self._clock.cancel(process.time_out)
                 code = os.waitstatus_to_exitcode(status)
                 process.code = code if code >= 0 else 128 - code
                 process.on_exit(process)

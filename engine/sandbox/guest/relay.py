@@ -35,10 +35,8 @@ class Relay:
     def _connect(self, inner: socket.socket, outer: socket.socket) -> None:
         try:
             outer.connect(self._gateway)
-        except BlockingIOError:  # its queue is full
-            self._reactor.after(0.05, partial(self._connect, inner, outer))
-        except OSError:
-            self._close(inner, outer)
+        except OSError:  # its queue is full, or the engine has crashed and the next one will listen there
+            self._reactor.after(0.25, partial(self._connect, inner, outer))
         else:
             self._write(inner, outer, b"")
             self._write(outer, inner, b"")

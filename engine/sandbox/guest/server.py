@@ -41,7 +41,7 @@ class Server:
         self._calls = Calls(Commands(self._reactor, setup), self._send, setup["successor"])
         self._hello = pack(["hello", os.urandom(8).hex(), os.stat(HOME).st_ino])
         self._engine: socket.socket | None = None
-        self._unsent = bytearray()
+        self._unsent, self._backed_up = bytearray(), False
         if setup["gateway"]:
             Relay(self._reactor, *setup["gateway"])
 
@@ -53,7 +53,6 @@ class Server:
     def _attach(self, engine: socket.socket) -> None:
         self._detach()
         self._reactor.cancel(_end)
-        self._calls.new_engine()
         self._engine = engine
         engine.setblocking(False)
         self._reactor.on_readable(engine.fileno(), partial(self._receive, engine, Frames()))
@@ -65,6 +64,7 @@ class Server:
             self._engine.close()
             self._engine = None
             self._unsent.clear()
+            self._calls.engine_gone()
             self._reactor.after(self._linger, _end)
 
     def _receive(self, engine: socket.socket, frames: Frames) -> None:
@@ -95,10 +95,18 @@ class Server:
             pass
         except OSError:
             self._unsent.clear()  # the calls that this engine sent before it died are still read and run
-        self._reactor.on_writable(self._engine.fileno(), self._flush if self._unsent else None)
+        if self._unsent or self._backed_up:
+            self._backed_up = bool(self._unsent)
+            self._reactor.on_writable(self._engine.fileno(), self._flush if self._unsent else None)
 
 
-_FIELDS = {"call": [str, str, float, bool], "next_job_end": [str, float], "stream": [str, list, float, str]}
+_FIELDS: dict[str, list[type]] = {
+    "hold": [],
+    "release": [float],
+    "call": [str, str, float, bool],
+    "next_job_end": [str, float],
+    "stream": [str, list, float, str],
+}
 
 
 def _end() -> None:

@@ -66,8 +66,6 @@ def _be_guest(listener: socket.socket, layout: dict[str, Any]) -> None:
         # /proc is still the machine's, so this is the id by which any engine can end the sandbox.
         record = [os.readlink("/proc/self"), kernel.process_fields("self")[19].decode(), setup["cgroup"]]
         kernel.write(setup["record"], "\n".join([*record, setup["record"]]), create=True)
-        if setup["cgroup"]:
-            _join_cgroup(setup["cgroup"], setup["cgroup_files"])
         syscalls.unshare(syscalls.NET | syscalls.IPC | syscalls.UTS | syscalls.CGROUP)
         socket.sethostname("sandbox")
         with socket.socket() as any_socket:
@@ -81,12 +79,6 @@ def _be_guest(listener: socket.socket, layout: dict[str, Any]) -> None:
         engine.sendall(pack(["failed", str(error)]))
         return
     server.serve(engine)
-
-
-def _join_cgroup(cgroup: str, files: dict[str, str]) -> None:
-    os.makedirs(cgroup, exist_ok=True)
-    for name, text in files.items():
-        kernel.write(f"{cgroup}/{name}", text)
 
 
 def _become_agent(user: int, group: int) -> None:

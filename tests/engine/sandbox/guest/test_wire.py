@@ -1,0 +1,24 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine.sandbox.guest.output import Clip
+from engine.sandbox.guest.wire import Frames, pack
+
+
+def pieces(data, size):
+    return [data[start : start + size] for start in range(0, len(data), size)]
+
+
+@given(st.lists(st.tuples(st.lists(st.text() | st.integers(), min_size=1), st.binary())), st.integers(1, 50))
+def test_frames_survive_any_cutting(sent, size):
+    frames, data = Frames(), b"".join(pack(*frame) for frame in sent)
+    assert [frame for piece in pieces(data, size) for frame in frames.feed(piece)] == sent
+
+
+@given(st.text("abc"), st.integers(1, 9))
+def test_a_clip_is_the_whole_output_or_its_head_and_tail(text, size):
+    clip = Clip(8)
+    for piece in pieces(text.encode(), size):
+        clip.add(piece)
+    cut = f"{text[:4]}\n[... {len(text) - 8} bytes left out ...]\n{text[-4:]}"
+    assert clip.text() == (text if len(text) <= 8 else cut)
