@@ -10,6 +10,7 @@ from projections.adapter import hub_revision
 def load(kind: str, settings: ModelSettings, revision: str, **options: Any) -> Any:
     """`kind` is one of transformers' Auto classes. This blocks."""
     import transformers
+    from safetensors import SafetensorError
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -17,7 +18,7 @@ def load(kind: str, settings: ModelSettings, revision: str, **options: Any) -> A
         return getattr(transformers, kind).from_pretrained(
             settings.model_name, revision=hub_revision(revision), trust_remote_code=False, **options
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         reason = " ".join(str(error).split())[:300]
         raise BadInput(
             f"{settings.model} cannot be loaded. Check that it is a language model whose files are "
