@@ -1,7 +1,7 @@
 """The agent, or one try of a judge, as a harness records what it does."""
 
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from engine.clock import Clock
 from engine.models.seam import Reply
@@ -57,6 +57,7 @@ class Actor:
         self.rollout = rollout
         self.name = name
         past = rollout.state.conversations.get(name)
+        self.memo: dict[str, Any] = {}  # for the model: see `Request.memo`
         self.resumed = past is not None
         self.clock = Clock(past.elapsed if past else 0.0)
 

@@ -172,11 +172,16 @@ def _fault(settings: Settings) -> str | None:
     for inside, outside in settings.sandbox.mounts.items():
         if not inside.startswith("/") or not Path(outside).exists():
             return f"`sandbox.mounts` needs an absolute path for {inside!r}, and {outside} must exist."
-    for table in model_tables(settings):
-        if table.provider == "vllm" and not table.urls:
-            return f"{table.model} needs a `base_url`, such as http://localhost:8000/v1."
-        if table.provider != "vllm" and len(table.urls) > 1:
-            return f"{table.model} takes one `base_url`; only vllm/ models take several."
-        if settings.max_cost_usd and cost_usd(table.model or "", Usage()) is None:
-            return f"the price of {table.model} is unknown, so `max_cost_usd` cannot be kept. Remove the cap."
+    return next(
+        filter(None, (model_fault(table, settings.max_cost_usd) for table in model_tables(settings))), None
+    )
+
+
+def model_fault(table: ModelSettings, cap: float | None) -> str | None:
+    if table.provider == "vllm" and not table.urls:
+        return f"{table.model} needs a `base_url`, such as http://localhost:8000/v1."
+    if table.provider != "vllm" and len(table.urls) > 1:
+        return f"{table.model} takes one `base_url`; only vllm/ models take several."
+    if cap and cost_usd(table.model or "", Usage()) is None:
+        return f"the price of {table.model} is unknown, so `max_cost_usd` cannot be kept. Remove the cap."
     return None

@@ -17,8 +17,9 @@ from engine.worker import Assignment
 from engine.workers import Workers
 from events.errors import BadInput
 from events.event import Event, RolloutEvent
+from events.judging import MAIN
 from events.rollout import GroupPlanned
-from events.task import TaskAdded
+from events.task import RubricAdopted
 from projections import rollout
 from projections.ledger import Ledger
 from projections.rewards import Outcome, score_group
@@ -27,7 +28,7 @@ from projections.stages import settings_at
 
 class Groups:
     def __init__(self, workers: Workers, ledger: Ledger) -> None:
-        self.site = self._workers = workers
+        self._workers = workers
         self.log = workers.log
         self.ledger = ledger
         self._slots = anyio.Semaphore(ledger.start.settings.concurrency or workers.capacity)
@@ -41,10 +42,10 @@ class Groups:
         await self.log.append(*events)
 
     async def add_tasks(self, tasks: Iterable[Task]) -> None:
-        """Log each task that is new, or differs from its latest version."""
+        """Log each task and rubric that is new, or differs from its latest version."""
 
-        def changes() -> list[TaskAdded]:
-            added = []
+        def changes() -> list[Event]:
+            added: list[Event] = []
             for task in tasks:
                 self._folders[task.id] = task.folder
                 old = self.ledger.tasks.get(task.id)
@@ -53,6 +54,8 @@ class Groups:
                         self.log.blobs.put_file(task.folder / name) for name in ("paper.pdf", "gold.png")
                     )
                     added.append(replace(new, version=new.version + 1, paper=paper, gold=gold))
+                if task.rubric and task.rubric != self.ledger.rubrics.get((MAIN, task.id)):
+                    added.append(RubricAdopted(task_id=task.id, judge=MAIN, text=task.rubric))
             return added
 
         await self.record(*await anyio.to_thread.run_sync(changes))

@@ -55,6 +55,7 @@ async def _sample(
         seed=zlib.crc32(f"{brief.seed}/{key}/{actor.conversation.turns}".encode()),
         temperature=brief.temperature,
         weights=brief.weights,
+        memo=actor.memo,
     )
     try:
         with actor.clock.stopped():  # only the request that succeeds is charged, never an outage

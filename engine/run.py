@@ -18,16 +18,17 @@ from engine.models.seam import Policy, Weights
 from engine.progress import show_progress
 from engine.site import WORK
 from engine.tasks import Task, held_out, read_tasks, select
-from engine.training import Training
+from engine.training import Training, check_servers
 from engine.versions import versions
 from engine.workers import Workers, open_local_workers
 from events.errors import BadInput, Stopped
+from events.event import Event
 from events.log.reader import Reader
 from events.log.seam import Log, open_log
 from events.run import FORMAT, RunFinished, RunStarted, RunStopped
 from events.settings import ModelSettings, Settings
 from events.task import TaskAdded
-from events.training import AdapterAdopted
+from events.training import AdapterAdopted, ProbeMade
 from projections.ledger import Ledger
 from projections.stages import all_stages
 from projections.views import VIEWS
@@ -86,6 +87,7 @@ class Run:
     async def _work(self, log: Log, ledger: Ledger) -> None:
         settings, names = self.settings, [task.id for task in self.tasks]
         hidden = [self.folder, Path(settings.tasks)]
+        hidden += [path.resolve() for path in Path(settings.tasks).iterdir() if path.is_symlink()]
         opener = open_cluster if settings.cluster else open_local_workers
         async with (
             opener(settings, self.tables, log, self.folder / WORK, hidden) as workers,
@@ -100,12 +102,13 @@ class Run:
             groups = Groups(workers, ledger)
             await groups.add_tasks([*self.tasks, *self.test_tasks])
             if settings.agent.from_run and ledger.adapters[0] is None:
-                await groups.record(await anyio.to_thread.run_sync(_adopt, settings, started, log))
+                await groups.record(*await anyio.to_thread.run_sync(_adopt, settings, started, log))
             if policy and settings.train:
                 after, _ = await anyio.to_thread.run_sync(log.writer.head)
                 await Training(groups, policy, self.folder, [task.id for task in self.test_tasks]).run(after)
                 return
             if policy and (adapter := ledger.adapters[0]):
+                await check_servers(log, policy, settings)
                 await policy.serve(0, log.blobs.path(adapter))
             weights: Weights = "latest" if ledger.adapters[0] else "base"
             await groups.evaluate(resume.evaluated_tasks(ledger, names), settings.rollouts_per_task, weights)
@@ -127,7 +130,7 @@ class Run:
         )
 
 
-def _adopt(settings: Settings, started: RunStarted, log: Log) -> AdapterAdopted:
+def _adopt(settings: Settings, started: RunStarted, log: Log) -> list[Event]:
     """Copy another run's adapter into this one, so that this run's folder is complete by itself."""
     source = Reader(Path(settings.agent.from_run or ""))
     theirs = Ledger.of(source)
@@ -147,4 +150,7 @@ def _adopt(settings: Settings, started: RunStarted, log: Log) -> AdapterAdopted:
             f"`agent.from_run` has no adapter for step {step}. Its saved steps are: {saved[-20:]}."
         )
     digest = log.blobs.put_file(source.blobs.path(theirs.adapters[step] or ""))
-    return AdapterAdopted(source_head=source.head()[1], source_step=step, adapter_hash=digest)
+    probes = source.events(ProbeMade)[:1]  # so that servers can be checked with no trainer
+    for probe in probes:
+        log.blobs.put_file(source.blobs.path(probe.adapter_hash))
+    return [AdapterAdopted(source_head=source.head()[1], source_step=step, adapter_hash=digest), *probes]

@@ -101,10 +101,9 @@ async def _act(site: Site, assignment: Assignment, rollout: LiveRollout, folder:
 def save(rollout: LiveRollout, home: Path, blobs: Blobs, settings: SandboxSettings) -> WorkspaceSaved:
     """Take the snapshot. This blocks."""
     files = workspace.snapshot(home, blobs, settings)
-    stored = {file.path: file.digest for file in files if file.kind == "file" and file.stored}
     return WorkspaceSaved(
         **rollout.ids,
         manifest=blobs.put(encode(files)),
-        plot=stored.get("task/plot.png"),
-        writeup=stored.get("task/writeup.md"),
+        plot=workspace.stored_digest(files, "task/plot.png"),
+        writeup=workspace.stored_digest(files, "task/writeup.md"),
     )

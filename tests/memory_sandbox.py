@@ -37,6 +37,12 @@ class _Sandbox:
             self._results[call_id] = Result(self._owner.answer(name, arguments))
         return self._results[call_id]
 
+    def hold(self):
+        pass
+
+    def release(self, seconds_left):
+        pass
+
     async def next_job_end(self, call_id, seconds_left):
         return None
 

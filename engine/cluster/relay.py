@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from engine.budget import Budget
 from engine.models.pool import Caller, Models
 from engine.models.seam import Rater, Rejected, Reply, Request
@@ -66,7 +68,7 @@ class _Relayed(Caller):
         self._settings = settings
 
     async def reply(self, request: Request, role: str) -> Reply:
-        reply: Reply = await self._models.call(self._settings, "reply", request, role)
+        reply: Reply = await self._models.call(self._settings, "reply", replace(request, memo={}), role)
         return reply
 
 

@@ -12,6 +12,7 @@ import msgspec
 from engine.models.http import Connection, connect
 from engine.models.keys import read_key
 from engine.models.seam import Reply, Request
+from events.catalog import encode
 from events.conversation import Message, Stop, ToolCall
 from events.event import Usage
 from events.log.blobs import Blobs
@@ -70,15 +71,26 @@ class ChatModel:
 
     async def reply(self, request: Request) -> Reply:
         settings = request.settings
-        images = {image for message in request.messages for image in message.images}
+        # Each message is encoded once: doing the whole history anew would cost more than the rest of a turn.
+        done, history = request.memo.get("chat", (0, b""))
+        added = request.messages[done:]
+        images = {image for message in added for image in message.images}
         urls = await anyio.to_thread.run_sync(self._data_urls, images) if images else {}
+        if added:
+            tail = encode(_wire(added, urls))
+            history = b"".join((memoryview(history)[:-1], b",", tail[1:])) if done else tail
+            request.memo["chat"] = len(request.messages), history
         body = {
             "model": settings.model_name,
-            "messages": _wire(request.messages, urls),
+            "messages": msgspec.Raw(history),
             "max_completion_tokens": request.max_tokens,
         }
         if request.tools:
-            body["tools"] = [{"type": "function", "function": tool} for tool in request.tools]
+            if "tools" not in request.memo:
+                request.memo["tools"] = encode(
+                    [{"type": "function", "function": tool} for tool in request.tools]
+                )
+            body["tools"] = msgspec.Raw(request.memo["tools"])
         if settings.effort:
             body["reasoning_effort"] = settings.effort
         completion = await self._connection.post(settings.urls[0], "/chat/completions", body, _Completion)

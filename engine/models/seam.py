@@ -35,6 +35,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     seed: int = 0
     temperature: float = 1.0
     weights: Weights = "base"
+    # Lasts as long as the conversation, whose messages only grow, and may be emptied at any time.
+    memo: dict[str, Any] = {}
 
 
 class Reply(msgspec.Struct, frozen=True):

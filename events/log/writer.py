@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
@@ -14,6 +15,8 @@ from events.log.chain import Entry, entry
 from events.log.reader import Source, when_unlocked
 from events.log.server import serve
 from events.log.store import Store, Table
+
+_LONGEST_REST = 0.04
 
 
 class Writer(Source):
@@ -81,6 +84,8 @@ class Writer(Source):
                     return
                 raise
             done.set_result(None)
+            # A commit costs milliseconds of CPU whatever it holds, so a busy log lets more gather.
+            time.sleep(min(0.002 * (len(entries) - 1), _LONGEST_REST))
 
 
 @contextlib.contextmanager
