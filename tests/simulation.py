@@ -1,10 +1,12 @@
 """Simulated runs whose truth is known: a test says what each judge scores, and no model is called."""
 
+import io
 import json
 import random
 from dataclasses import dataclass, field
 
 import msgspec
+from PIL import Image
 
 from events.conversation import (
     AGENT,
@@ -36,6 +38,11 @@ TURNS = (
     ("shell", {"command": "cat coding_agent.py"}),
     None,
 )
+
+
+def _small_plot():
+    Image.new("RGB", (8, 6), "teal").save(png := io.BytesIO(), "PNG")
+    return png.getvalue()
 
 
 def tasks(papers, each=1, **info):
@@ -97,7 +104,7 @@ class Simulation:
         yield RunStarted(format=FORMAT, settings=settings, tasks=tuple(self.tasks), prompts={}, versions={})
         self.infos = {name: TaskInfo(**info) for name, info in self.tasks.items()}
         paper, gold = (blobs.put_file(EXAMPLE / name) for name in ("paper.pdf", "gold.png"))
-        files = {"plot.png": (EXAMPLE / "gold.png").read_bytes(), "writeup.md": b"It fell.", **self.files}
+        files = {"plot.png": _small_plot(), "writeup.md": b"It fell.", **self.files}
         listed = [
             File(f"task/{name}", size=len(data), digest=blobs.put(data)) for name, data in files.items()
         ]

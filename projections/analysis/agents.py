@@ -7,7 +7,7 @@ from statistics import fmean
 import msgspec
 
 from projections.analysis import statistics
-from projections.analysis.runs import PUBLISHED, Rollout, Run, Scoring, Task, first_scorings
+from projections.analysis.runs import KINDS, PUBLISHED, Rollout, Run, Scoring, Task, first_scorings
 from projections.analysis.statistics import Estimate, Interval, group_by
 
 Agents = dict[str, list[Rollout]]  # by name in the report
@@ -87,6 +87,7 @@ def find_agents(runs: Sequence[Run]) -> Agents:
             pool += part
         else:
             pools.append(part)
+    pools.sort(key=lambda pool: (KINDS.index(pool[0].task.kind), pool[0].training))
     descriptions = [
         (one.agent, kind_qualifier(one.task.kind), "training" * one.training, ", ".join(run_names(pool)))
         for pool in pools

@@ -5,7 +5,8 @@ import msgspec
 from projections.analysis.agents import shared
 from projections.analysis.comparison import Sheets
 from projections.analysis.runs import Scoring, sql
-from projections.analysis.statistics import TIE
+from projections.analysis.statistics import TIE, group_by
+from projections.snapshot import checked_blob
 from projections.trace import clip
 from projections.web.routes import image_type
 
@@ -41,24 +42,31 @@ def cases(sheets: Sheets, images: dict[str, bytes]) -> list[Case]:
             leads[first].append((margin, best))
 
     def image(scoring: Scoring, digest: str | None) -> str | None:
-        data = scoring.rollout.run.reader.blobs.get(digest) if digest else b""
+        data = checked_blob(scoring.rollout.run.reader.blobs, digest) if digest else b""
         if not (kind := image_type(data)):
             return None
         images[name := f"plots/{digest}.{kind.removeprefix('image/')}"] = data
         return name
 
-    def side(scoring: Scoring) -> Side:
-        rollout, reader = scoring.rollout, scoring.rollout.run.reader
-        ((writeup, rationale),) = reader.query(sql("case"), rollout.id, scoring.judge.name).rows
-        text = reader.blobs.get(writeup).decode(errors="replace") if writeup else ""
-        texts = (clip(text, _LONGEST_TEXT), clip(rationale or "", _LONGEST_TEXT))
-        return Side(rollout.run.name, rollout.id, scoring.score, image(scoring, rollout.plot), *texts)
-
-    found = []
-    for winner, led in leads.items():
-        for margin, best in sorted(led, key=lambda lead: -lead[0])[:FOR_EACH_AGENT]:
-            task, sides = best[winner].rollout.source, {name: side(one) for name, one in best.items()}
-            found.append(
-                Case(task.task_id, task.caption, image(best[winner], task.gold), winner, margin, sides)
+    chosen = [
+        (margin, winner, best)
+        for winner, led in leads.items()
+        for margin, best in sorted(led, key=lambda lead: -lead[0])[:FOR_EACH_AGENT]
+    ]
+    sides = {}
+    for run, shown in group_by(
+        (one for *_, best in chosen for one in best.values()), lambda one: one.rollout.run
+    ).items():
+        by_id = {one.rollout.id: one for one in shown}
+        for name, writeup, rationale in run.reader.query(sql("cases"), list(by_id), shown[0].judge.name).rows:
+            one, text = (
+                by_id[name],
+                checked_blob(run.reader.blobs, writeup).decode(errors="replace") if writeup else "",
             )
-    return sorted(found, key=lambda case: -case.margin)
+            texts = (clip(text, _LONGEST_TEXT), clip(rationale or "", _LONGEST_TEXT))
+            sides[one] = Side(run.name, name, one.score, image(one, one.rollout.plot), *texts)
+    found = []
+    for margin, winner, best in sorted(chosen, key=lambda case: -case[0]):
+        task, each = best[winner].rollout.source, {name: sides[one] for name, one in best.items()}
+        found.append(Case(task.task_id, task.caption, image(best[winner], task.gold), winner, margin, each))
+    return found

@@ -1,6 +1,7 @@
 """The shapes that the report's figures are made of."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,7 +26,7 @@ def dots(axes: Axes, rows: Mapping[str, Mapping[str, Estimate]], looks: Looks) -
                 axes.plot([found.mean], [y], marker="o", clip_on=False, **looks[name])
             if found.interval and found.papers > 1:
                 axes.plot(found.interval, [y, y], **looks[name])
-    axes.set_yticks(range(len(rows)), [label(name, 28) for name in rows])
+    axes.set_yticks(range(len(rows)), [textwrap.fill(label(name, 64), 36) for name in rows])
     axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     axes.grid(False, axis="y")
@@ -33,7 +34,7 @@ def dots(axes: Axes, rows: Mapping[str, Mapping[str, Estimate]], looks: Looks) -
 
 def rows_height(rows: int, series: int = 1) -> float:
     """Inches for `dots`, with its titles and key."""
-    return min(1.1 + rows * max(0.26, 0.11 * series), 14)
+    return min(1.1 + rows * max(0.3, 0.11 * series), 14)
 
 
 def line(axes: Axes, points: Mapping[Any, Estimate], look: Mapping[str, Any]) -> None:

@@ -15,7 +15,7 @@ from projections.analysis.statistics import TIE, Estimate
 
 Sheets = Mapping[str, Sheet]  # by agent
 # Even steps on the paper's axis, −log10(1 − σ), up to 0.99.
-THRESHOLDS = tuple(round(1 - 10 ** (-step / 40), 4) for step in range(81))
+THRESHOLDS = tuple(round(1 - 10 ** (-step / 80), 4) for step in range(161))
 
 
 class Pair(msgspec.Struct):

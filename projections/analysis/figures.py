@@ -21,11 +21,11 @@ def _looks(names: Iterable[str]) -> charts.Looks:
 
 
 def _split(name: str | None) -> str:
-    return "All tasks" if name is None else f"Split: {style.label(name, 20)}"
+    return "All splits" if name is None else f"Split: {style.label(name, 20)}"
 
 
 def suffix(number: int) -> str:
-    """Of the figures of the comparison with this number, from 1."""
+    """Of the figures of the comparison or the second opinion with this number, from 1."""
     return f"-{number}" if number > 1 else ""
 
 
@@ -180,27 +180,26 @@ class Figures:
                     one = judges[name]
                     curve = zip(one.noise_share or (), one.noise_share_intervals or (), strict=True)
                     charts.line(axes, {k: Estimate(*at, papers=2) for k, at in enumerate(curve, 1)}, look)
-                axes.set(title="Judge noise", ylabel="Share of variance in a group")
+                axes.set(title="Judge noise", ylabel="Share of group variance")
                 axes.set_ylim(bottom=0)
                 charts.whole_numbers(axes, "Draws averaged")
 
     def _second_opinions(self) -> None:
-        opinions = {name: one.orders for name, one in self._found.second_opinions.items() if one.orders}
-        if not opinions:
-            return
-        looks = {"first judge": style.look(0), "second judge": style.look(1)}
-        height = charts.rows_height(max(map(len, opinions.values())), 3)
-        with self._figure("second-opinion", len(opinions), looks, columns=1, height=height) as panels:
-            for axes, (name, orders) in zip(panels, opinions.items(), strict=True):
-                rows = {
-                    f"{one.first} − {one.second}": dict(
-                        zip(looks, (one.by_first_judge, one.by_this_judge), strict=True)
-                    )
-                    for one in orders
+        for number, (name, opinion) in enumerate(self._found.second_opinions.items(), 1):
+            looks = _looks(("the first judge", name))
+            rows = {
+                f"{one.first} − {one.second}": {
+                    "the first judge": one.by_first_judge,
+                    name: one.by_this_judge,
                 }
-                charts.dots(axes, rows, looks)
-                axes.axvline(0, **_RULE)
-                axes.set(title=f"Second judge: {style.label(name)}", xlabel="Difference of mean scores")
+                for one in opinion.orders
+            }
+            if rows:
+                height = charts.rows_height(len(rows), 3)
+                with self._figure(f"second-opinion{suffix(number)}", 1, looks, height=height) as (axes,):
+                    charts.dots(axes, rows, looks)
+                    axes.axvline(0, **_RULE)
+                    axes.set(title="The agents' order under two judges", xlabel="Difference of mean scores")
 
     def _drift(self) -> None:
         drifts = {
@@ -213,7 +212,7 @@ class Figures:
                 for name, drift in drifts.items():
                     charts.line(axes, drift.steps, {**looks[name], "linewidth": 1})
                 axes.axhline(0, **_RULE)
-                axes.set(title="Drift of the reward judge", ylabel="Reward − second judge's score")
+                axes.set(title="Drift of the reward judge", ylabel="Reward − second score")
                 charts.whole_numbers(axes, "Step")
 
 

@@ -15,7 +15,7 @@ from projections.analysis.credit import Credit, credit
 from projections.analysis.difficulty import Difficulty, difficulty
 from projections.analysis.judges import Agreement, JudgeSummary
 from projections.analysis.notes import notes
-from projections.analysis.runs import KINDS, Run, first_scorings, sql
+from projections.analysis.runs import Run, first_scorings, sql
 from projections.analysis.second_opinion import SecondOpinion, second_opinions
 from projections.analysis.statistics import Estimate, group_by
 from projections.analysis.training import Training, training
@@ -67,7 +67,7 @@ class Findings(msgspec.Struct, kw_only=True):
 
 def find(runs: Sequence[Run], cutoff: int | None, seed: int, images: dict[str, bytes]) -> Findings:
     """Adds the plots that the findings name to `images`."""
-    agents, panel = naming.find_agents(runs), judges.find_judges(runs)
+    agents, panel = naming.find_agents(runs), judges.find_judges(one for run in runs for one in run.rollouts)
     summaries = {name: naming.summarise(rollouts, seed) for name, rollouts in agents.items()}
     comparisons = [_compare(sheets, agents, cutoff, seed, images) for sheets in _comparable(agents)]
     for found in comparisons:
@@ -79,7 +79,7 @@ def find(runs: Sequence[Run], cutoff: int | None, seed: int, images: dict[str, b
         notes=notes(runs, agents),
         runs={run.name: _summarise(run) for run in runs},
         agents=summaries,
-        comparisons=sorted(comparisons, key=lambda found: KINDS.index(found.kind)),
+        comparisons=comparisons,
         training={run.name: training(run, seed) for run in runs if run.ledger.steps},
         credit=credit(agents, seed),
         judges={name: judges.summarise(scorings, seed) for name, scorings in panel.items()},

@@ -1,14 +1,14 @@
 """How far each judge agrees with itself and with the others, and how much of its signal is noise."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from statistics import fmean
 
 import msgspec
 
 from projections.analysis import statistics
 from projections.analysis.agents import kind_qualifier, name_apart
-from projections.analysis.runs import Run, Scoring, Task
+from projections.analysis.runs import Rollout, Scoring, Task
 from projections.analysis.statistics import DIFFERENCES, Estimate, Interval, group_by
 
 Judges = dict[str, list[Scoring]]  # by name in the report
@@ -35,8 +35,8 @@ class Agreement(msgspec.Struct):
     kendall_tau: Estimate
 
 
-def find_judges(runs: Sequence[Run]) -> Judges:
-    scorings = (one for run in runs for rollout in run.rollouts for one in rollout.scorings.values())
+def find_judges(rollouts: Iterable[Rollout]) -> Judges:
+    scorings = (one for rollout in rollouts for one in rollout.scorings.values())
     pools = group_by(scorings, lambda one: (one.judge, one.rollout.task.kind))
     names = name_apart(
         [(judge.name, kind_qualifier(kind), judge.model or "command", judge.about) for judge, kind in pools]

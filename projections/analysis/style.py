@@ -10,6 +10,8 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import Normal
+from matplotlib.text import Text
 
 from projections.terminal import printable
 
@@ -32,6 +34,11 @@ def figure(
         yield [sheet.add_subplot(rows, columns, at + 1) for at in range(panels)]
         stem.parent.mkdir(parents=True, exist_ok=True)
         for form in formats:
+            if (
+                form == "pdf"
+            ):  # letters as outlines: journals refuse Type 3 fonts, and others are slow to embed
+                for text in sheet.findobj(Text):
+                    text.set_path_effects([Normal()])
             sheet.savefig(stem.with_name(f"{stem.name}.{form}"), metadata=_UNDATED.get(form))
             sheet.set_layout_engine("none")  # laying out is half the work, and once is enough
 
