@@ -75,7 +75,7 @@ def snapshot(home: Path, blobs: Blobs, settings: SandboxSettings) -> list[File]:
                 digest, to_hash = _digest(path, size), to_hash - size
             if stored:
                 room -= size
-                if not blobs.path(digest).exists():
+                if not blobs.has(digest):
                     blobs.put_file(Path(path))
             files.append(File(_printable(name), "file", size, bool(status.st_mode & 0o100), digest, stored))
     return sorted(files, key=lambda file: file.path)

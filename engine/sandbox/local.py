@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import resource
-import signal
 import socket
 import subprocess
 import sys
@@ -191,11 +190,10 @@ def _is_alive(pid: int, born: bytes) -> bool:
 async def _kill(pid: int, born: bytes) -> None:
     if not _is_alive(pid, born):
         return
-    process = os.pidfd_open(pid)
+    process = kernel.kill_and_watch(pid)
     loop = asyncio.get_running_loop()
     gone = asyncio.Event()
     try:
-        signal.pidfd_send_signal(process, signal.SIGKILL)
         loop.add_reader(process, gone.set)
         async with asyncio.timeout(120):
             await gone.wait()

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
+from . import kernel
 from .arguments import WORKDIR, Arguments
 from .clock import Clock
 from .environment import environment
@@ -187,8 +188,7 @@ def _execute(argv: list[str], workdir: str, env: dict[str, str]) -> None:
             if error.errno != errno.E2BIG or argv[:2] != ["bash", "-c"]:
                 raise
         # Linux takes 128 KiB in one argument, and a script with a long here-document is more.
-        script = os.memfd_create("command", 0)
-        os.write(script, os.fsencode(argv[2]))
+        script = kernel.memory_file(os.fsencode(argv[2]))
         os.execvpe("bash", ["bash", f"/dev/fd/{script}", *argv[4:]], env)
     except (OSError, ValueError) as error:
         os.write(2, bounded(f"Cannot run {argv[0]!r}: {getattr(error, 'strerror', error)}.\n"))

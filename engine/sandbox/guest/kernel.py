@@ -1,4 +1,4 @@
-"""The calls into Linux that `os` lacks."""
+"""The calls into Linux that `os` lacks, in every Python or in those that conda and uv install."""
 
 import ctypes
 import os
@@ -6,9 +6,10 @@ import os
 PR_SET_DUMPABLE = 4
 PR_SET_NAME = 15
 PR_SET_CHILD_SUBREAPER = 36
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _CLOSE_RANGE = 424, 434, 436
 
 libc = ctypes.PyDLL(None, use_errno=True)  # PyDLL keeps the interpreter's lock, which `clone` needs
-_prctl = libc.prctl
+_prctl, _syscall = libc.prctl, libc.syscall
 _prctl.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_ulong, ctypes.c_ulong, ctypes.c_ulong]
 
 
@@ -16,6 +17,29 @@ def checked(result: int, what: str) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), what)
     return result
+
+
+def syscall(number: int, *arguments: int | bytes) -> int:
+    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in (number, *arguments))
+    return int(_syscall(*words))
+
+
+def memory_file(data: bytes) -> int:
+    descriptor = checked(libc.memfd_create(b"replica", 0), "memfd_create")
+    os.pwrite(descriptor, data, 0)
+    return descriptor
+
+
+def close_from(first: int) -> None:
+    if syscall(_CLOSE_RANGE, first, 2**31 - 1, 0) < 0:
+        os.closerange(first, os.sysconf("SC_OPEN_MAX"))
+
+
+def kill_and_watch(pid: int) -> int:
+    """A descriptor that becomes readable when the process has ended."""
+    process = checked(syscall(_PIDFD_OPEN, pid, 0), "pidfd_open")
+    syscall(_PIDFD_SEND_SIGNAL, process, 9, 0, 0)
+    return process
 
 
 def prctl(option: int, value: int | bytes) -> None:

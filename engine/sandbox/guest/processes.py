@@ -78,11 +78,9 @@ class Processes:
     ) -> Process:
         """Run `work` in a child. With one sink, standard output and standard error share it."""
         self._listen_for_exits()
-        source = os.memfd_create("stdin") if stdin else os.open(os.devnull, os.O_RDONLY)
+        source = kernel.memory_file(stdin) if stdin else os.open(os.devnull, os.O_RDONLY)
         pipes = [os.pipe() for _ in sinks]
         try:
-            if stdin:
-                os.pwrite(source, stdin, 0)
             if (pid := os.fork()) == 0:
                 self._be_child(work, [source, pipes[0][1], pipes[-1][1]])
         except OSError as error:
@@ -117,7 +115,7 @@ class Processes:
                 signal.signal(number, signal.SIG_DFL)
             for target, descriptor in enumerate(standard):
                 os.dup2(descriptor, target)
-            os.closerange(3, 2**31 - 1)
+            kernel.close_from(3)
             os.setsid()
             os.nice(5)
             kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
