@@ -13,6 +13,9 @@ _DATED = (  # the surest sign first
     r"©|copyright|\bc\s?⃝",
     r"accepted|arxiv:|\bpreprint\b",
 )
+_KIND_OF_ARTICLE = re.compile(
+    r"((research|original|review|short|brief|regular) ){0,2}(article|paper|report|letter|communication)", re.I
+)
 _NUMBERED = r"(?:[\dIVX]+\.?\s*)?"
 _REFERENCES = re.compile(
     rf"{_NUMBERED}(references( and notes| cited)?|bibliography|literature cited)\W*$", re.I
@@ -29,6 +32,7 @@ def _letters(text: str) -> str:
 
 def title(text: Text, metadata: Mapping[str, str]) -> str | None:
     rows = [row for row in text.pages[0] if row.baseline < 0.6 * text.sizes[0].height]
+    rows = [row for row in rows if not _KIND_OF_ARTICLE.fullmatch(row.text)]
     stated = " ".join((metadata.get("title") or "").split())
     if " " in stated and (not rows or _letters(stated) in _letters("".join(row.text for row in rows))):
         return stated
@@ -74,7 +78,7 @@ def place(text: Text, page: int, row: Row) -> Place:
 
 def _is_heading(row: Row, text: Text) -> bool:
     stands_out = (row.bold and row.opening == row.text) or row.size > text.size + 0.9 or row.text.isupper()
-    return len(row.text) < 90 and row.size > 0.75 * text.size and (stands_out or len(row.text) < 12)
+    return len(row.text) < 90 and row.size > 0.75 * text.size and (stands_out or row.text.isalpha())
 
 
 def back_matter(text: Text) -> tuple[Place | None, Place | None]:

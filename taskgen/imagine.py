@@ -4,6 +4,7 @@ import base64
 import contextlib
 import hashlib
 import io
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,6 +30,7 @@ from events.settings import ModelSettings, SandboxSettings, Settings
 from events.taskgen import PlotDrawn
 from projections.terminal import printable
 from taskgen import prompts
+from taskgen.captions import mentions_figure
 from taskgen.collection import open_asker, open_collection
 from taskgen.derive import Derived, derive, must_differ
 from taskgen.pdf import Unusable
@@ -179,12 +181,18 @@ def _caption_passages(parts: Sequence[Passage], task: Task) -> list[Passage]:
     near = [part for part in parts if not task.info.page or abs(part.page - task.info.page) <= 1]
     for part in near:
         words = plain(part.text)
+        if mentions_figure(part.text) and _number(part.text) != _number(task.caption):
+            continue  # captions of one paper are often much alike
         opens = words.startswith(caption[:30]) or (
             len(words) > 6 and caption.startswith(words) and len(words) < 30 and not found
         )
         if opens or (found and len(words) > 20 and (words[:40] in caption or words[-40:] in caption)):
             found.append(part)
     return found
+
+
+def _number(caption: str) -> list[str]:
+    return re.findall(r"\d+", caption)[:1]
 
 
 def _spread(caption: str, places: Sequence[Passage]) -> dict[Passage, str]:

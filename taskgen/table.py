@@ -11,6 +11,7 @@ from typing import NamedTuple
 from events.errors import BadInput
 
 _COLUMNS = ("paper", "year", "topic", "split")
+_NAMES = re.compile(r'(^|[,;\t])[" ]*paper[" ]*([,;\t]|$)', re.I)
 
 
 class Facts(NamedTuple):
@@ -50,29 +51,34 @@ def _header(path: Path, cells: list[str]) -> list[str]:
 def read_table(path: Path) -> dict[str, Facts]:
     """By `key`. Other columns are the user's own."""
     lines = _lines(path)
-    first = next((line for line in lines if line.strip()), "")
-    reader = csv.reader(lines, delimiter=max(",;\t", key=first.count), skipinitialspace=True, strict=False)
+    # A title may stand above the columns' names.
+    start = next((index for index, line in enumerate(lines) if _NAMES.search(line)), 0)
+    delimiter = max(",;\t", key="".join(lines[start : start + 1]).count)
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     names: list[str] = []
     table: dict[str, Facts] = {}
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = [(start + reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
     except csv.Error as error:
-        raise BadInput(f"{path}, line {reader.line_num}: {error}. Save it again as CSV.") from None
+        raise BadInput(f"{path}, line {start + reader.line_num}: {error}. Check its quotes.") from None
     for number, cells in rows:
-        if not any(cells) or cells[0].lower() == "sep=":
+        if not any(cells):
             continue
         if not names:
             names = _header(path, cells)
             continue
         row, where = dict(zip(names, cells, strict=False)), f"{path}, line {number}"
-        if any(cells[len(names) :]) or any("\n" in row.get(name, "") for name in _COLUMNS):
+        if any(cells[len(names) :]):
             raise BadInput(f"{where}: the cells do not fit the columns. Check its commas and quotes.")
         if not row.get("paper"):
             raise BadInput(f"{where}: `paper` is empty. Give the PDF's name.")
         year = re.fullmatch(r"([12]\d{3})([.,]0+)?", row.get("year", ""))
         if row.get("year") and not year:
             raise BadInput(f"{where}: the year is {row['year']!r}. Write four digits, such as 2014.")
-        facts = Facts(year and int(year[1]), row.get("topic") or None, row.get("split", "").lower() or None)
+        split = unicodedata.normalize("NFKC", row.get("split", "")).lower()
+        if not re.fullmatch(r"[\w -]*", split):
+            raise BadInput(f"{where}: the split is {split!r}. Write a word, such as train or test.")
+        facts = Facts(year and int(year[1]), row.get("topic") or None, split or None)
         if table.setdefault(key(row["paper"]), facts) != facts:
             raise BadInput(f"{where}: {row['paper']} has another row with other values. Keep one.")
     if not names:

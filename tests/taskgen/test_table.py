@@ -15,7 +15,7 @@ def read(tmp_path, data):
         b'paper,year,topic,split\nadam,2014,"a, b",test\nsgd,,,',
         b"\xef\xbb\xbfPaper, Year, Topic, Split,Notes,\r\n"
         b'Adam.pdf, 2014.0, "a, b", Test ,"x\r\ny",\r\n,,,,,\r\nsgd\r\n',
-        b"sep=;\nsplit;topic;year;paper\ntest;a, b;2014;C:\\papers\\adam.pdf\n;;;sgd\n",
+        b"sep=;\nMine, all;;;\nsplit;topic;year;paper\ntest;a, b;2014;C:\\papers\\adam.pdf\n;;;sgd\n",
         b"paper\tyear\ttopic\tsplit\radam\t2014\ta, b\ttest\rsgd\r",
     ],
 )
@@ -32,7 +32,8 @@ def test_a_table_reads_alike_however_it_was_saved(tmp_path, data):
         (b"paper,year\nadam,14\n", "line 2: the year"),
         (b"paper,split\nadam,test\nadam.pdf,train\n", "line 3: .* another row"),
         (b"paper,topic\nadam,a,b\n", "line 2: the cells"),
-        (b'paper,topic\nadam,"a\nsgd,b\n', "the cells"),
+        (b'paper,topic\nadam,"a\nsgd,b\n', "quotes"),
+        (b"paper,split\nadam,test.\n", "line 2: the split"),
         (b"paper,split\n,test\n", "`paper` is empty"),
         (b"paper,topic\nadam,caf\xe9\n", "CSV UTF-8"),
     ],
