@@ -67,7 +67,7 @@ def make_batch(shape: Shape, scale: float) -> list[Trajectory]:
     rng = random.Random(0)
 
     def ids(count: float) -> tuple[int, ...]:
-        return tuple(rng.choices(range(100, 40000), k=round(count * scale)))
+        return tuple(rng.choices(range(100, 4000), k=round(count * scale)))
 
     prompt, rewards, batch = ids(shape.shared), [rng.random() for _ in shape.own], []
     for index, own in enumerate(shape.own):
@@ -182,7 +182,7 @@ def time_trl(job: Job, micro_batch: int) -> dict[str, float]:
         model_init_kwargs={"dtype": job.dtype},
         use_cpu=not CUDA,
         bf16=job.dtype == "bfloat16",
-        gradient_checkpointing=False,
+        activation_checkpointing=False,
         per_device_train_batch_size=micro_batch,
         gradient_accumulation_steps=size // micro_batch,
         num_generations=size,

@@ -1,12 +1,10 @@
 """The trainer's loop. Rank 0 follows the log, and tells the other ranks what it finds there."""
 
-import math
 import os
 import sys
 import time
 from pathlib import Path
 
-import msgspec
 import torch
 
 from events.log.seam import new_records
@@ -20,7 +18,7 @@ from trainer.checkpoint import predecessor, restore, to_bytes
 from trainer.conditions import blueprint_of, machine, recipe_at
 from trainer.probe import make_probe
 from trainer.sharding import Ranks
-from trainer.step import Learner
+from trainer.step import Learner, figures
 
 NOTHING_TO_LEARN = "no rollout has an advantage"
 NOT_FINITE = "the gradient was not finite"
@@ -48,11 +46,13 @@ def lead(log: Writer, folder: Path, ranks: Ranks) -> None:
                 ledger.apply(record.event)
         event = _take(learner, log, ledger, build_batch(log, ledger.closed[step]))
         ledger.apply(event)
+        if isinstance(event, StepTaken) and (warning := collapse_warning(ledger.steps.values())):
+            print(warning, file=sys.stderr)
+        if isinstance(event, StepSkipped) and event.reason == NOT_FINITE:
+            print(f"Warning: step {step} was skipped, since {NOT_FINITE}.", file=sys.stderr)
         log.append(event)
         if mirror:
             mirror.add(event)
-        if warning := collapse_warning(ledger.steps.values()):
-            print(warning, file=sys.stderr, flush=True)
     if mirror:
         mirror.close()
     ranks.tell(None)
@@ -86,19 +86,13 @@ def _take(learner: Learner, log: Writer, ledger: Ledger, batch: Batch) -> StepTa
         return StepSkipped(
             step=batch.step, batch_digest=batch.digest, mean_reward=batch.mean_reward, reason=reason
         )
-    turns = [turn for trajectory in batch.trajectories for turn in trajectory.turns]
     return StepTaken(
         step=batch.step,
         batch_digest=batch.digest,
         adapter_hash=log.blobs.put(to_bytes(learner.adapter, learner.network.info)),
         optimizer_hash=log.blobs.put(to_bytes(learner.moments, learner.network.info)),
         mean_reward=batch.mean_reward,
-        staleness=max(batch.step - 1 - turn.version for turn in turns),
-        tokens=sum(len(turn.sampled) for turn in turns),
         duration_s=round(time.monotonic() - began, 3),
         machine=machine(learner),
-        **{
-            key: value if math.isfinite(value) else None
-            for key, value in msgspec.structs.asdict(metrics).items()
-        },
+        **figures(batch, metrics),
     )

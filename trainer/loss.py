@@ -33,7 +33,7 @@ class Sums(NamedTuple):
 
 def token_sums(tokens: Sampled, train: TrainSettings) -> Sums:
     advantage, sampler, old, current, base = (values.double() for values in tokens)
-    drift = (old - sampler).exp()
+    drift = (old - sampler).clamp(max=LARGEST_LOG_RATIO).exp()
     kept = (drift >= train.mask_low) & (drift <= train.mask_high)
     ratio = (current - old).exp()
     plain, bounded = ratio * advantage, ratio.clamp(1 - train.clip_low, 1 + train.clip_high) * advantage

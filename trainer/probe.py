@@ -16,7 +16,8 @@ from trainer.head import score
 from trainer.step import Learner
 
 RANK = 8
-LEAST_SHIFT = 1.0  # nats for each token, from the base model
+ENOUGH_SHIFT = 1.0  # nats for each token, from the base model
+GROWTHS = 13  # a model that is near chance already may never shift that far
 
 
 @torch.no_grad()
@@ -37,12 +38,12 @@ def make_probe(learner: Learner, blobs: Blobs | None) -> ProbeMade | None:
     ups = {name: weight[:, :rank] for name, weight in learner.adapter.items() if ".lora_B." in name}
     for up in ups.values():
         up.copy_(torch.randn(up.shape, generator=generator) * 0.002 / info.scale)
-    for _ in range(30):
-        if ((found := logprobs()) - base).abs().mean() >= LEAST_SHIFT:
-            break
+    for _ in range(GROWTHS):
         for up in ups.values():
             up.mul_(1.5)
-    else:
+        if (shift := ((found := logprobs()) - base).abs().mean()) >= ENOUGH_SHIFT:
+            break
+    if not (shift.isfinite() and shift > 0):
         raise Stopped(f"No adapter changes what {info.model} computes. Check that its weights are sound.")
     tensors = {name: weight[:rank] for name, weight in learner.adapter.items()} | ups
     data = to_bytes(tensors, msgspec.structs.replace(info, rank=rank, alpha=info.scale * rank))

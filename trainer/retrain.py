@@ -4,8 +4,8 @@ import hashlib
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-import msgspec
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ from projections.ledger import Ledger
 from trainer.checkpoint import predecessor, restore, to_bytes
 from trainer.conditions import blueprint_of, machine, recipe_at
 from trainer.sharding import Ranks
-from trainer.step import Learner, Metrics
+from trainer.step import Learner, figures
 
 # The largest relative error of an update that another machine's rounding explains.
 TOLERANCE = {"float32": 0.02, "bfloat16": 0.35}
@@ -52,7 +52,7 @@ def retrain(source: Source, result: Audit) -> None:
             f"The largest relative error of an update is {max(again.errors):.2g}."
         )
     if pruned:
-        result.unchecked.append(f"{pruned} steps whose adapter or predecessor the run pruned")
+        result.unchecked.append(f"{pruned} of the steps, whose adapter or predecessor the run pruned")
 
 
 def _steps(source: Source) -> Iterator[tuple[int, RunStarted, StepTaken | StepSkipped]]:
@@ -94,10 +94,10 @@ class _Again:
             return "it was skipped, yet its gradient is finite" if metrics else None
         if metrics is None:
             return "it was taken, yet its batch gives no finite gradient"
-        return self._compare(learner, logged, metrics, earlier)
+        return self._compare(learner, logged, figures(batch, metrics), earlier)
 
     def _compare(
-        self, learner: Learner, logged: StepTaken, metrics: Metrics, earlier: dict[str, Tensor]
+        self, learner: Learner, logged: StepTaken, ours: dict[str, Any], earlier: dict[str, Tensor]
     ) -> str | None:
         info, tolerance = learner.network.info, TOLERANCE[learner.network.blueprint.dtype]
         adapter, moments = (
@@ -115,11 +115,11 @@ class _Again:
             blob = self._blobs.path(logged.optimizer_hash)
             if exact or (blob.exists() and not _moments_error(learner, blob) <= tolerance):
                 return "its optimiser's state does not follow from its batch"
-        for name, value in msgspec.structs.asdict(metrics).items():
+        for name, value in ours.items():
             theirs = getattr(logged, name)
-            margin = 0.0 if exact else tolerance * max(abs(value), 0.1)
-            if (theirs is None) == math.isfinite(value) or (
-                theirs is not None and abs(theirs - value) > margin
+            margin = 0.0 if exact or isinstance(value, int) else tolerance
+            if theirs != value and (
+                None in (theirs, value) or abs(theirs - value) > margin * max(abs(value), 0.1)
             ):
                 return f"its {name} is {theirs}, but the step gives {value}"
         self.identical += adapter == logged.adapter_hash

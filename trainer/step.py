@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 import msgspec
 import torch
 from torch import Tensor
 
 from events.settings import TrainSettings
-from projections.batch import Trajectory
+from projections.batch import Batch, Trajectory
 from trainer.gradient import Gradient
 from trainer.layout import Family, deal, families, rows_of
 from trainer.network import Blueprint, Network
@@ -26,6 +27,19 @@ class Metrics(msgspec.Struct, frozen=True):
     clipped_share: float
     entropy: float
     grad_norm: float  # before clipping
+
+
+def figures(batch: Batch, metrics: Metrics) -> dict[str, Any]:
+    """As `StepTaken` holds them."""
+    turns = [turn for trajectory in batch.trajectories for turn in trajectory.turns]
+    return {
+        "staleness": max(batch.step - 1 - turn.version for turn in turns),
+        "tokens": sum(len(turn.sampled) for turn in turns),
+        **{
+            key: value if math.isfinite(value) else None
+            for key, value in msgspec.structs.asdict(metrics).items()
+        },
+    }
 
 
 class Learner:
@@ -51,10 +65,7 @@ class Learner:
         self, trajectories: Sequence[Trajectory], train: TrainSettings, temperature: float
     ) -> Gradient:
         ranks, rows = self.ranks, rows_of(trajectories)
-        if ranks.size == 1:
-            mine = families(rows)
-        else:
-            mine = [Family(0, deal(rows, ranks.size)[ranks.rank])]
+        mine = families(rows) if ranks.size == 1 else [Family(0, deal(rows, ranks.size)[ranks.rank])]
         gradient = Gradient(self.network, mine, sum(len(row.places) for row in rows), train, temperature)
         if any(weight.any() for name, weight in self.adapter.items() if ".lora_B." in name):
             gradient.find_base()

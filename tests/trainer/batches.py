@@ -4,11 +4,11 @@ import random
 
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from events.conversation import Tokens
 from events.settings import TrainSettings
-from projections.adapter import write_peft_folder
+from projections.adapter import read_info, write_peft_folder
 from projections.batch import Trajectory
 from trainer.checkpoint import to_bytes
 from trainer.loss import Sampled, token_sums
@@ -40,9 +40,15 @@ def make_batch(seed=0, sizes=(3, 2), prompt_tokens=70):
     return batch
 
 
-def make_learner(model, dtype="float32", ranks=None, trained=True):
-    blueprint = Blueprint(model=str(model), revision="sha256:", dtype=dtype, rank=4, alpha=8.0, seed=0)
-    learner = Learner(blueprint, ranks or Ranks())
+def on_cpu():
+    ranks = Ranks()
+    ranks.device = torch.device("cpu")
+    return ranks
+
+
+def make_learner(model, dtype="float32", ranks=None, trained=True, rank=4):
+    blueprint = Blueprint(model=str(model), revision="sha256:", dtype=dtype, rank=rank, alpha=8.0, seed=0)
+    learner = Learner(blueprint, ranks or on_cpu())
     generator = torch.Generator().manual_seed(1)
     for name, weight in learner.adapter.items():
         if trained and ".lora_B." in name:
@@ -55,14 +61,17 @@ def flat_gradient(learner, batch, temperature=1.0):
     return torch.cat([weight.grad.flatten().cpu() for weight in learner.adapter.values()]), means
 
 
-def peft_model(learner, folder):
-    multimodal = "language_model" in next(iter(learner.adapter))
+def load_peft(blob, folder):
+    write_peft_folder(blob, folder)
+    base = read_info(blob).model
+    multimodal = hasattr(AutoConfig.from_pretrained(base), "vision_config")
     kind = AutoModelForImageTextToText if multimodal else AutoModelForCausalLM
+    return PeftModel.from_pretrained(kind.from_pretrained(base), folder, is_trainable=True)
+
+
+def peft_model(learner, folder):
     (folder / "blob").write_bytes(to_bytes(learner.adapter, learner.network.info))
-    write_peft_folder(folder / "blob", folder / "peft")
-    return PeftModel.from_pretrained(
-        kind.from_pretrained(learner.network.info.model), folder / "peft", is_trainable=True
-    )
+    return load_peft(folder / "blob", folder / "peft")
 
 
 def plain_logprobs(model, ids, temperature=1.0):
