@@ -1,4 +1,7 @@
-WITH own AS MATERIALIZED (SELECT purpose, task_id, end_reason, reward, rollout_id FROM rollouts)
+-- This reads less than the views `rollouts` and `judge_draws` do, to stay quick on the largest runs.
+WITH own AS MATERIALIZED (
+    SELECT task_id, reward, draws FROM attempts LEFT JOIN credits USING (rollout_id) WHERE purpose <> 'derived'
+)
 SELECT
     (SELECT arg_max(type, seq) FROM events WHERE type IN ('run_started', 'run_stopped', 'run_finished')) AS state,
     (SELECT arg_max(brief ->> 'reason', seq) FROM events WHERE type = 'run_stopped') AS stop_reason,
@@ -12,11 +15,18 @@ SELECT
     ) AS planned,
     (SELECT count(*) FROM own) AS rollouts,
     (SELECT count(reward) FROM own) AS scored,
-    (SELECT count(*) FROM credits WHERE reward IS NULL AND draws > 0) AS unscored,
+    (SELECT count(*) FROM own WHERE reward IS NULL AND draws > 0) AS unscored,
     (SELECT avg(mean) FROM (SELECT avg(reward) AS mean FROM own GROUP BY task_id)) AS mean_reward,
-    (SELECT coalesce(histogram(end_reason), MAP {}) FROM own) AS end_reasons,
     (
-        SELECT coalesce(histogram(left(error, 300)), MAP {}) FROM judge_draws WHERE judge = 'main' AND score IS NULL
+        SELECT coalesce(histogram(brief ->> 'reason'), MAP {}) FROM events JOIN attempts USING (rollout_id, attempt)
+        WHERE type = 'conversation_ended' AND actor = 'agent' AND purpose <> 'derived'
+    ) AS end_reasons,
+    (
+        SELECT coalesce(histogram(left(error, 300)), MAP {}) FROM (
+            SELECT arg_max_null(CASE WHEN contains(brief, '"verdict":null') THEN brief ->> 'error' END, seq) AS error
+            FROM events WHERE type = 'draw_ended' AND starts_with(actor, 'judge/main/')
+            GROUP BY rollout_id, rtrim(actor, '0123456789')
+        )
     ) AS failed_draws,
     (
         SELECT coalesce(list({'step': step, 'mean_reward': mean_reward, 'skipped': reason} ORDER BY step), [])

@@ -13,7 +13,7 @@ from workload import ENV, ROOT, scratch
 QUERIES = {
     "events": "SELECT type, count(*) FROM events GROUP BY 1",
     "tasks": "SELECT topic, count(*) FROM tasks GROUP BY 1",
-    "rollouts": "SELECT task_id, avg(reward), avg(turns), sum(cost_usd), count(end_reason) FROM rollouts GROUP BY 1",
+    "rollouts": "SELECT task_id, avg(reward), avg(turns), sum(cost_usd) FROM rollouts GROUP BY 1",
     "turns": "SELECT turn, avg(output_tokens), avg(weight) FROM turns GROUP BY 1",
     "tool_calls": "SELECT name, count(*), avg(duration_s) FROM tool_calls GROUP BY 1",
     "judge_draws": "SELECT judge, avg(score), avg(visual_fidelity) FROM judge_draws GROUP BY 1",

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import urllib.request
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -16,6 +16,7 @@ from events.catalog import encode
 from events.settings import ModelSettings
 
 T = TypeVar("T")
+Answer = tuple[int, bytes, Mapping[str, str]]  # status, body and headers
 
 
 class Connection:
@@ -27,17 +28,22 @@ class Connection:
 
     async def post(self, url: str, path: str, body: object, answer: type[T]) -> T:
         """One request to one of the settings' servers."""
+        return self.read(await self.exchange("POST", url, path, body), answer)
+
+    async def exchange(self, method: str, url: str, path: str, body: object = None) -> Answer:
+        data = None if body is None else encode(body)
         try:
-            async with self._client.post(
-                url + path, data=encode(body), proxy=self._proxies[url], allow_redirects=False
+            async with self._client.request(
+                method, url + path, data=data, proxy=self._proxies[url], allow_redirects=False
             ) as response:
-                data = await response.read()
+                return response.status, await response.read(), response.headers
         except (aiohttp.ClientError, OSError) as error:
             raise Unavailable(f"{urlsplit(url).hostname} cannot be reached: {error!s}") from None
-        if response.status != 200:
-            raise failure(
-                self._settings, response.status, data.decode(errors="replace"), response.headers, self._key
-            )
+
+    def read(self, answered: Answer, answer: type[T]) -> T:
+        status, data, headers = answered
+        if status != 200:
+            raise failure(self._settings, status, data.decode(errors="replace"), headers, self._key)
         try:
             return _decode(data, answer)
         except (ValueError, RecursionError) as error:

@@ -48,3 +48,16 @@ def copies(event: Event) -> Entry:
 def link(previous: str, row: Sequence[Any]) -> str:
     """The hash of a row without its own hash, with `time` in microseconds since 1970."""
     return hashlib.sha256(previous.encode() + _pack(row)).hexdigest()
+
+
+def is_faithful(event: Event, row: Sequence[Any]) -> bool:
+    """Whether a stored row's columns say what its `data` does."""
+    kind, data, brief, *others = row
+    right_brief, *right_others = copies(event)
+    if kind != TYPE_NAMES[type(event)] or others != right_others:
+        return False
+    if brief == right_brief:
+        return True
+    # A brief from an earlier release lacks the settings that were added since.
+    fields = msgspec.json.decode(brief or "{}", type=dict)
+    return tuple(fields) == event.brief and decode(encode(msgspec.json.decode(data) | fields)) == event

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import math
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,6 +42,16 @@ def _connect(path: Path, options: str) -> duckdb.DuckDBPyConnection:
     return connection
 
 
+def _as_json_values(rows: list[tuple[Any, ...]], kinds: Sequence[str]) -> list[Sequence[Any]]:
+    def is_plain(at: int, kind: str) -> bool:
+        if kind == "DOUBLE":
+            return all(row[at] is None or math.isfinite(row[at]) for row in rows)
+        return kind in ("VARCHAR", "JSON", "INTEGER", "BIGINT", "BOOLEAN")
+
+    plain = all(is_plain(at, kind) for at, kind in enumerate(kinds))  # as when a whole log is read
+    return list(map(list, rows) if plain else msgspec.json.decode(_as_json(rows)))
+
+
 class Database:
     """Read-only access. No query can write, touch another file or change a setting."""
 
@@ -71,10 +82,11 @@ class Database:
             try:
                 check_read_only(cursor, sql)
                 cursor.execute("USE log; BEGIN TRANSACTION READ ONLY")
-                columns = [column[0] for column in cursor.execute(sql, parameters).description]
+                description = cursor.execute(sql, parameters).description
+                columns, kinds = [c[0] for c in description], [str(c[1]) for c in description]
                 while True:
                     rows = cursor.fetchmany(2048)
-                    yield Table(columns, msgspec.json.decode(_as_json(rows)))
+                    yield Table(columns, _as_json_values(rows, kinds))
                     if len(rows) < 2048:
                         return
             except duckdb.InterruptException:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -48,13 +49,20 @@ class Source:
     def scan(self, columns: str, after: int = 0) -> Iterator[Sequence[Any]]:
         """`seq` and these columns of each row that is there now, a page at a time."""
         last, _ = self.head()
-        while after < last:
+
+        def page(after: int) -> list[Sequence[Any]]:
+            if after >= last:
+                return []
             where = f"seq > {after} AND seq <= {min(after + PAGE, last)}"
             rows = self.query(f"SELECT seq, {columns} FROM events WHERE {where} ORDER BY seq").rows
-            yield from rows
-            after += PAGE
-            if not rows and after < last:
-                after = self.query(f"SELECT min(seq) - 1 FROM events WHERE seq > {after}").rows[0][0]
+            return rows or page(self.query(f"SELECT min(seq) - 1 FROM events WHERE seq > {after}").rows[0][0])
+
+        rows = page(after)
+        with ThreadPoolExecutor(1) as ahead:  # DuckDB reads the next page while the caller works on this one
+            while rows:
+                coming = ahead.submit(page, rows[-1][0])
+                yield from rows
+                rows = coming.result()
 
     def records(
         self, *kinds: type[E], rollouts: Sequence[str] | None = None, after: int = 0

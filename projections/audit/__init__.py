@@ -4,9 +4,9 @@ import re
 
 import msgspec
 
-from events.catalog import TYPE_NAMES, decode
+from events.catalog import decode
 from events.errors import BadInput
-from events.log.chain import COLUMNS, GENESIS, copies, link
+from events.log.chain import COLUMNS, GENESIS, is_faithful, link
 from events.log.reader import Source
 from projections.audit.blobs import BlobCheck
 from projections.audit.decisions import DecisionCheck
@@ -51,7 +51,7 @@ def audit(source: Source, known_head: str | None = None, *, retrained: bool = Fa
         head_seen = head_seen or stored_hash == known_head
         try:
             event = decode(data)
-            if TYPE_NAMES[type(event)] != kind or copies(event) != tuple(row[4:]):
+            if not is_faithful(event, row[2:]):
                 problems.append("its columns differ from its data")
             blobs.note(seq, event)
             views.note(event)

@@ -1,22 +1,28 @@
 -- The last try at each draw, on derived rollouts too.
 SELECT
     rollout_id,
-    brief ->> 'judge' AS judge,
-    (brief ->> 'draw')::INTEGER AS draw,
-    (brief ->> '$.verdict.score')::DOUBLE AS score,
-    (brief ->> '$.verdict.scores.visual_fidelity')::DOUBLE AS visual_fidelity,
-    (brief ->> '$.verdict.scores.claim_reproduction')::DOUBLE AS claim_reproduction,
-    (brief ->> '$.verdict.scores.implementation_fidelity')::DOUBLE AS implementation_fidelity,
-    (brief ->> '$.verdict.scores.experimental_depth')::DOUBLE AS experimental_depth,
-    (brief ->> '$.verdict.scores.scientific_integrity')::DOUBLE AS scientific_integrity,
+    ended.judge,
+    ended.draw,
+    ended.verdict.score,
+    unnest(ended.verdict.scores),
     brief ->> '$.verdict.rationale' AS rationale,
-    brief ->> 'error' AS error,
-    brief ->> 'rubric' AS rubric,
+    ended.error,
+    ended.rubric,
     purpose,
-    events.seq
-FROM events
+    tries.seq
+FROM (
+    SELECT rollout_id, attempt, seq, brief, from_json(brief, '{
+        "judge": "VARCHAR", "draw": "INTEGER", "error": "VARCHAR", "rubric": "VARCHAR",
+        "verdict": {"score": "DOUBLE", "scores": {
+            "visual_fidelity": "DOUBLE", "claim_reproduction": "DOUBLE", "implementation_fidelity": "DOUBLE",
+            "experimental_depth": "DOUBLE", "scientific_integrity": "DOUBLE"
+        }}
+    }') AS ended
+    FROM events
+    WHERE type = 'draw_ended'
+) AS tries
 JOIN attempts USING (rollout_id, attempt)
-WHERE type = 'draw_ended'
-QUALIFY row_number() OVER (
-    PARTITION BY rollout_id, brief ->> 'judge', brief ->> 'draw' ORDER BY events.seq DESC
-) = 1
+-- The actor is judge/NAME/DRAW/TRY.
+WHERE tries.seq IN (
+    SELECT max(seq) FROM events WHERE type = 'draw_ended' GROUP BY rollout_id, rtrim(actor, '0123456789')
+)
