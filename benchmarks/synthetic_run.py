@@ -7,9 +7,9 @@ No model, sandbox or trainer runs. A rollout has 2 * turns + draws + 3 events.
 
 import argparse
 import hashlib
+import itertools
 import random
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ from events.event import Event, RolloutEvent, Usage
 from events.judging import DIMENSIONS, MAIN, DrawEnded, GroupScored, Scores
 from events.log.blobs import Blobs
 from events.log.chain import entry
-from events.log.writer import open_writer
+from events.log.writer import Writer, open_writer
 from events.rollout import GroupPlanned, RolloutStarted, WorkspaceSaved
 from events.run import FORMAT, RunFinished, RunStarted
 from events.settings import AgentSettings, JudgeSettings, Settings, TrainSettings
@@ -65,6 +65,20 @@ class Shape:
     finished: bool = True
 
 
+def together(stories: Iterable[Iterator[Event]]) -> Generator[Event, None, list[Any]]:
+    """An event of each in turn, as rollouts in flight log them. Returns what each returned."""
+    going = dict(enumerate(stories))
+    results: list[Any] = [None] * len(going)
+    while going:
+        for at, story in list(going.items()):
+            try:
+                yield next(story)
+            except StopIteration as stop:
+                results[at] = stop.value
+                del going[at]
+    return results
+
+
 class Story:
     """The events of one run. Every decision in them comes from the product's own projections."""
 
@@ -84,9 +98,10 @@ class Story:
             self.ledger.apply(event)
             yield event
         if not shape.steps:
-            for task_id in self.ledger.start.tasks:
-                yield (plan := self.ledger.plan_evaluation(task_id, shape.group))
-                yield from self._group(plan)
+            plans = [self.ledger.plan_evaluation(task_id, shape.group) for task_id in self.ledger.start.tasks]
+            yield from plans
+            for start in range(0, len(plans), 10):
+                yield from together(map(self._group, plans[start : start + 10]))
         for step in range(1, shape.steps + 1):
             yield from self._step(step)
         if shape.finished:
@@ -124,12 +139,11 @@ class Story:
         yield RunStarted(format=FORMAT, settings=settings, tasks=tuple(names), prompts={}, versions={})
 
     def _step(self, step: int) -> Iterator[Event]:
-        plans, scored, noise = self.ledger.plan_batch(step), [], self.random.uniform
+        plans, noise = self.ledger.plan_batch(step), self.random.uniform
         for plan in plans:
             self.ledger.apply(plan)
             yield plan
-        for plan in plans:
-            scored.append((yield from self._group(plan)))
+        scored = yield from together(map(self._group, plans))
         yield BatchClosed(step=step, groups=tuple(plan.group for plan in plans))
         yield StepTaken(
             step=step,
@@ -150,10 +164,10 @@ class Story:
         self.tokens.clear()
 
     def _group(self, plan: GroupPlanned) -> Iterator[Event]:
-        outcomes, ease = [], random.Random(plan.task_id).gauss(0, 0.12)
+        ease = random.Random(plan.task_id).gauss(0, 0.12)
         mean = self.shape.skill + ease + 0.2 * (plan.step or 0) / (self.shape.steps or 1)
-        for name in plan.rollout_ids:
-            outcomes.append((yield from self._rollout(plan, name, self.random.gauss(mean, 0.1))))
+        rollouts = [self._rollout(plan, name, self.random.gauss(mean, 0.1)) for name in plan.rollout_ids]
+        outcomes = yield from together(rollouts)
         scored: GroupScored = score_group(plan.group, self.shape.draws, outcomes)
         yield scored
         return scored
@@ -209,18 +223,21 @@ class Story:
         return state
 
 
+def append(writer: Writer, events: Iterable[Event]) -> None:
+    """Makes each batch of events while the last is being stored."""
+    entries, commit = map(entry, events), None
+    while some := list(itertools.islice(entries, 8192)):
+        if commit:
+            commit.result()
+        commit = writer.submit(some)
+    if commit:
+        commit.result()
+
+
 def write_run(folder: Path, **shape: Any) -> Path:
     """The keywords are the fields of `Shape`."""
     with open_writer(folder, VIEWS) as writer:
-        entries = []
-        commit: Future[None] | None = None
-        for event in Story(Shape(**shape), writer.blobs).events():
-            entries.append(entry(event))
-            if len(entries) == 8192:
-                if commit:
-                    commit.result()
-                commit, entries = writer.submit(entries), []
-        writer.commit(entries)
+        append(writer, Story(Shape(**shape), writer.blobs).events())
     return folder
 
 

@@ -41,7 +41,7 @@ class Repository:
             for path, file in files.items()
             if path.startswith(_GIT) and file.kind == "file" and file.stored
         }
-        self._read = functools.cache(lambda name: checked_blob(blobs, self._digests[name]))
+        self._blobs, self._read = blobs, functools.cache(self._file)
         self.objects = Objects(self._digests, self._read)
 
     def history(self) -> Iterator[Commit]:
@@ -88,6 +88,11 @@ class Repository:
         old, new = (content.decode(errors="replace").splitlines() for content in contents)
         self.objects.spend(max(len(old) * len(new) * 2, (len(old) + len(new)) * 1000))
         return list(difflib.unified_diff(old, new, lineterm=""))[2:]
+
+    def _file(self, name: str) -> bytes:
+        if not self._blobs.path(self._digests[name]).exists():
+            raise Unreadable(f"the run no longer has .git/{name}")
+        return checked_blob(self._blobs, self._digests[name])
 
     def _text(self, name: str) -> str:
         return self._read(name)[: 1 << 20].decode(errors="replace").strip() if name in self._digests else ""

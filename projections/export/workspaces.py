@@ -11,6 +11,7 @@ from urllib.parse import quote
 from events.errors import BadInput
 from events.log.blobs import Blobs
 from events.log.reader import Source
+from events.training import BlobsPruned
 from events.workspace import File
 from projections.snapshot import checked_blob, snapshot_files
 
@@ -28,16 +29,17 @@ def write_workspaces(source: Source, folder: Path, rollout: str | None) -> str:
     manifests = {row[0]: row[1] for row in source.query(_SAVED, rollout).rows}
     if not manifests:
         raise BadInput("No such workspace is saved yet. A rollout's is saved when it ends.")
+    pruned = {digest for event in source.events(BlobsPruned) for digest in event.digests}
     notes: Counter[str] = Counter()
     for name, manifest in manifests.items():
         home = folder if rollout else folder / re.sub(r"^\.", "%2E", quote(name, safe=" "))
         home.mkdir(exist_ok=bool(rollout))
-        notes += _write(snapshot_files(source.blobs, manifest), source.blobs, home)
+        notes += _write(snapshot_files(source.blobs, manifest), source.blobs, pruned, home)
     lines = [f"{len(manifests):,} workspace{'s' * (len(manifests) != 1)}."]
     return "\n".join(lines + [f"{note}: {count:,}." for note, count in notes.items()])
 
 
-def _write(files: Mapping[str, File], blobs: Blobs, home: Path) -> Counter[str]:
+def _write(files: Mapping[str, File], blobs: Blobs, pruned: set[str], home: Path) -> Counter[str]:
     notes: Counter[str] = Counter()
     # Git takes any folder with a HEAD for a repository, and runs what its settings and hooks name.
     repositories = {path.parent for path in map(PurePosixPath, map(str.lower, files)) if path.name == "head"}
@@ -49,6 +51,8 @@ def _write(files: Mapping[str, File], blobs: Blobs, home: Path) -> Counter[str]:
         path = home / _disarmed(PurePosixPath(name), repositories)
         if not file.stored:
             notes["Files left out, since the snapshot has only their hash"] += 1
+        elif file.digest in pruned and not blobs.path(file.digest).exists():
+            notes["Files left out, since training pruned them"] += 1
         elif file.kind == "link" and not linked:
             notes["Links left out, since they name no file or folder of the workspace"] += 1
         elif _UNSAFE.search(name) or not _is_free(path, home):

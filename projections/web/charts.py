@@ -19,7 +19,7 @@ def curve(title: str, values: Sequence[tuple[int, float | None]]) -> Curve | Non
     low, high = min(value for _, value in known), max(value for _, value in known)
     if high - low < 1e-12:
         low, high = low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10
-    power = 10 ** math.floor(math.log10((high - low) / 4))
+    power = 10.0 ** math.floor(math.log10((high - low) / 4))
     gap = next(power * times for times in (1, 2, 5, 10, 20) if power * times >= (high - low) / 4)
     levels = [at * gap for at in range(math.floor(low / gap), math.ceil(high / gap) + 1)]
     first, steps = known[0][0], known[-1][0] - known[0][0]

@@ -21,7 +21,7 @@ from projections.views import VIEWS
 QUERIES = {path.stem: path.read_text("utf-8") for path in Path(__file__).parent.glob("queries/*.sql")}
 _LIFE = (RunStarted, RunStopped, RunFinished, AttemptLost, DeviceRetired)
 _KINDS = (*_LIFE, TaskAdded, RubricAdopted, GroupPlanned, GroupScored, BatchClosed, StepTaken, StepSkipped)
-_VIEWS = "".join(f", {name} AS NOT MATERIALIZED (\n{sql}\n)" for name, sql in VIEWS.items())
+_VIEWS = "".join(f", {name} AS (\n{sql}\n)" for name, sql in VIEWS.items())
 _TOUCHED = "AND (rollout_id IN $3 OR (type = 'group_scored' AND (brief ->> 'group') IN $4))"
 
 
@@ -121,8 +121,8 @@ class Index:
         first = min((self.rows[name].first_seq for name in touched if name in self.rows), default=after)
         groups = list({name.rpartition(".")[0] for name in touched})
         where, more = (_TOUCHED, (touched, groups)) if after else ("", ())
-        events = f"SELECT * FROM main.events WHERE seq BETWEEN $1 AND $2 {where}"
-        sql = f"WITH events AS NOT MATERIALIZED ({events}){_VIEWS}\n{QUERIES['rows']}"
+        events = f"SELECT * EXCLUDE (data, hash) FROM main.events WHERE seq BETWEEN $1 AND $2 {where}"
+        sql = f"WITH events AS {'' if after else 'NOT'} MATERIALIZED ({events}){_VIEWS}\n{QUERIES['rows']}"
         return msgspec.convert(source.query(sql, first, self.seq, *more).rows, list[Row])
 
     def _note(self, record: Record[Any]) -> None:

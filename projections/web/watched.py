@@ -2,9 +2,10 @@
 
 import re
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from events.catalog import decode
 from events.log.reader import Reader, Record
@@ -13,7 +14,13 @@ from events.run import RunFinished, RunStarted, RunStopped
 from projections.web.index import QUERIES, Index
 from projections.web.routes import NotFound, Request, Response, Site, url
 
-_SEARCHES_KEPT = 32
+SEARCH_EVENTS = 32768  # in one query
+_SEARCH_SECONDS, _SEARCHES_KEPT = 0.08, 32
+
+
+class Found(NamedTuple):
+    seq: int  # how far the search has come
+    attempts: frozenset[tuple[str, int]]  # each a rollout and its attempt
 
 
 class Watched:
@@ -22,14 +29,14 @@ class Watched:
         self._lock = threading.Lock()
         self._stamp = self._files()
         self._index = Index().caught_up(self.reader)
-        self._searches: dict[tuple[str, str], tuple[int, set[tuple[str, int]]]] = {}
+        self._searches: dict[tuple[str, str], Found] = {}
 
     def index(self) -> Index:
         """Up to date, unless another thread is taking long to make it so."""
         if self._lock.acquire(timeout=0.1):
             try:
                 if (stamp := self._files()) is None or stamp != self._stamp:
-                    if stamp and self._stamp:  # another file, perhaps
+                    if stamp:  # it may be another log
                         self._searches = {}
                     self._index, self._stamp = self._index.caught_up(self.reader), stamp
             finally:
@@ -45,16 +52,20 @@ class Watched:
             return "stopped" if isinstance(last, RunStopped) else "finished"
         return "running" if self.reader.is_live() else "unfinished"
 
-    def search(self, index: Index, where: str, text: str) -> set[tuple[str, int]]:
-        """The rollouts and attempts whose transcripts or verdicts hold the text, in any case."""
-        after, found = self._searches.get((where, text), (0, set()))
-        if after < index.seq:
-            unescaped = max(re.split(r'["\\\x00-\x1f]', text), key=len)  # JSON holds this part as it is
-            rows = self.reader.query(QUERIES[f"search_{where}"], after, index.seq, text, unescaped).rows
-            found = found | {(row[0], row[1]) for row in rows}
-            kept = list(self._searches.items())[-_SEARCHES_KEPT:]
-            self._searches = dict([*kept, ((where, text), (index.seq, found))])
-        return found
+    def search(self, index: Index, where: str, text: str) -> Found:
+        """Reads on for a moment from where the last request stopped, since a log can hold gigabytes."""
+        seq, attempts = self._searches.get((where, text), Found(0, frozenset()))
+        unescaped = max(re.split(r'["\\\x00-\x1f]', text), key=len)  # JSON holds this part as it is
+        deadline = time.monotonic() + _SEARCH_SECONDS
+        while seq < index.seq:
+            end = min(seq + SEARCH_EVENTS, index.seq)
+            rows = self.reader.query(QUERIES[f"search_{where}"], seq, end, text, unescaped).rows
+            seq, attempts = end, attempts | {(row[0], row[1]) for row in rows}
+            if time.monotonic() > deadline:
+                break
+        kept = list(self._searches.items())[-_SEARCHES_KEPT:]
+        self._searches = dict([*kept, ((where, text), Found(seq, attempts))])
+        return Found(seq, attempts)
 
     def _files(self) -> list[tuple[int, int, int]] | None:
         """What changes with the log while it has no writer."""
@@ -100,7 +111,7 @@ class Visit:
             *rollout_ids,
             *values,
         )
-        return [Record(seq, time, decode(data)) for seq, time, data in table.rows]
+        return [Record(seq, moment, decode(data)) for seq, moment, data in table.rows]
 
 
 def whole(text: str) -> int:

@@ -26,7 +26,7 @@ def _agent(qualities, asked):
         return say("I will draw it.", call("apply_patch", input=PATCH), reasoning_content=f"Hm. {MARKUP}")
     if asked.turn == 1:
         quality, text = next(qualities), shlex.quote(MARKUP)
-        command = f"""git init -q; python plot.py; {COMMIT} 'First plot'
+        command = f"""which wget >/dev/null; git init -q; python plot.py; {COMMIT} 'First plot'
 sed -i s/navy/red/ plot.py; python plot.py; echo {text} | tee writeup.md page.html > '<b>x.svg'
 ln -s /etc/passwd out; ln -s writeup.md notes; echo {quality} > quality; {COMMIT} {text}
 printf 'needle-{quality} "é" \\033[31m'"""
@@ -41,11 +41,15 @@ def _judge(asked):
     return say("No verdict.") if quality == "0" else verdict(int(quality) / 4, [1, 6, 0])
 
 
-@functools.cache
 def story(tmp_path_factory):
     """The run's folder. Its four rollouts have the rewards 0.25, 0.5, 0.75 and none. Only read it."""
+    return _told(tmp_path_factory.getbasetemp() / "story")
+
+
+@functools.cache
+def _told(folder):
     with Scripted() as server:
-        lab = Lab(tmp_path_factory.mktemp("story"), server)
+        lab = Lab(folder, server)
         make_task(lab.tasks / "two", caption=f"Figure 2: {MARKUP}", rubric=f"Be strict. {MARKUP}")
         server.scripts |= {"agent": functools.partial(_agent, itertools.cycle("1230")), "judge": _judge}
         lab.run('only=["two"]', "rollouts_per_task=4", "judge.draws=2")

@@ -17,10 +17,10 @@ METRICS = {
     "mean_reward": "Mean reward",
     "loss": "Loss",
     "entropy": "Entropy",
-    "kl": "KL from the base model",
-    "js_divergence": "Trainer–sampler JS divergence",
+    "kl": "KL from the base",
+    "js_divergence": "JS from the sampler",
     "grad_norm": "Gradient norm",
-    "masked_share": "Share of tokens masked",
+    "masked_share": "Masked share",
 }
 
 

@@ -5,7 +5,7 @@ from projections.web.pages.tables import PAGE, Paged
 from projections.web.routes import NotFound, Response
 from projections.web.watched import Visit, whole
 
-_MORE = {"clipped_share": "Share of tokens clipped", "staleness": "Staleness", "tokens": "Tokens"}
+_MORE = {"clipped_share": "Clipped share", "staleness": "Staleness", "tokens": "Tokens"}
 
 
 def steps(visit: Visit) -> Response:

@@ -48,13 +48,14 @@ def paged(visit: Visit, rows: Sequence[Any], columns: Collection[str], default: 
 
 def rollouts(visit: Visit) -> Response:
     everything = list(visit.index.rows.values())
-    table = paged(visit, _search(visit, _filter(visit, everything)), Row.__struct_fields__, "-first_seq")
+    rows, searched = _search(visit, _filter(visit, everything))
+    table = paged(visit, rows, Row.__struct_fields__, "-first_seq")
     choices = {
         name: sorted({getattr(row, _EXACT[name]) for row in everything} - {None})
         for name in ("end", "purpose")
     }
     choices["state"] = ["going", "awaiting score", "scored", "unscored"]
-    return visit.page("rollouts.html", table=table, choices=choices)
+    return visit.page("rollouts.html", table=table, choices=choices, searched=searched)
 
 
 def _filter(visit: Visit, rows: list[Row]) -> list[Row]:
@@ -76,15 +77,16 @@ def _filter(visit: Visit, rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _search(visit: Visit, rows: list[Row]) -> list[Row]:
-    text, where = visit.query.get("q", "").strip(), visit.query.get("in")
-    if not text:
-        return rows
+def _search(visit: Visit, rows: list[Row]) -> tuple[list[Row], float]:
+    """The rows that match, and the share of the log that has been searched."""
+    text, where = visit.query.get("q", "").strip(), visit.query.get("in", "")
+    if not (text and rows):
+        return rows, 1
     if where in ("transcripts", "verdicts"):
-        found = visit.run.search(visit.index, where, text)
-        return [row for row in rows if (row.rollout_id, row.attempt) in found]
+        seq, attempts = visit.run.search(visit.index, where, text)
+        return [row for row in rows if (row.rollout_id, row.attempt) in attempts], seq / visit.index.seq
     tasks, text = _matching_tasks(visit, text), text.lower()
-    return [row for row in rows if row.task_id in tasks or text in row.rollout_id.lower()]
+    return [row for row in rows if row.task_id in tasks or text in row.rollout_id.lower()], 1
 
 
 def _matching_tasks(visit: Visit, text: str) -> set[str]:

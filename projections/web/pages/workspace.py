@@ -37,7 +37,10 @@ def files(visit: Visit, rollout_id: str) -> Response:
             inside[child] = File(prefix + child, "folder") if deeper else file
             sizes[child] += file.size
     shown: dict[str, Any] = {"text": None, "image": False}
-    if chosen and chosen.kind == "file" and chosen.stored:
+    kept = (
+        chosen and chosen.kind == "file" and chosen.stored and visit.reader.blobs.path(chosen.digest).exists()
+    )
+    if chosen and kept:
         data = _blob(visit, chosen.digest)
         shown["image"] = bool(image_type(data))
         if b"\0" not in data[:LARGEST_TEXT] and not data.startswith(b"%PDF"):
@@ -51,6 +54,7 @@ def files(visit: Visit, rollout_id: str) -> Response:
         unlisted=max(len(listing) - MOST_LISTED, 0),
         sizes=sizes,
         chosen=chosen,
+        kept=kept,
         cut=chosen and chosen.size > LARGEST_TEXT,
         **shown,
     )

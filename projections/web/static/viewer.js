@@ -16,12 +16,20 @@ async function follow() {
   setTimeout(follow, Math.max(2000, 10 * (performance.now() - started)));
 }
 
+async function fetchAgain() {
+  const answer = await fetch(location.href);
+  return answer.ok ? new DOMParser().parseFromString(await answer.text(), "text/html") : null;
+}
+
+async function finishSearch() {
+  for (let fresh; one("#searching") && (fresh = await fetchAgain()); ) one("#found").replaceWith(one("#found", fresh));
+}
+
 async function refresh() {
   if ((await (await fetch(log.dataset.source)).json()) === log.content) return;
-  const answer = await fetch(location.href);
-  const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
+  const fresh = await fetchAgain();
   const busy = edited || !getSelection().isCollapsed || document.activeElement.closest("form");
-  if (!answer.ok || busy) return;
+  if (!fresh || busy) return;
   for (const details of all("details[id]")) {
     const same = fresh.getElementById(details.id);
     if (same) same.open = details.open;
@@ -67,4 +75,5 @@ document.addEventListener("keydown", (event) => {
     one("[type=search], textarea").focus();
   }
 });
+finishSearch();
 if (log.dataset.follow) setTimeout(follow, 2000);

@@ -1,3 +1,5 @@
+import http.client
+
 import httpx
 import pytest
 
@@ -64,8 +66,6 @@ def test_errors_are_pages_of_text(client):
 
 
 def test_a_large_request_is_refused_unread(client):
-    import http.client
-
     connection = http.client.HTTPConnection(client.base_url.host, client.base_url.port)
     connection.request("POST", "/form", headers={"Content-Length": str(LARGEST_BODY + 1)})
     assert connection.getresponse().status == 413
