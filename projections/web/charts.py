@@ -17,7 +17,7 @@ def curve(title: str, values: Sequence[tuple[int, float | None]]) -> Curve | Non
     if not (known := [(step, value) for step, value in values if value is not None]):
         return None
     low, high = min(value for _, value in known), max(value for _, value in known)
-    if high - low < 1e-12:
+    if high - low <= 1e-9 * abs(high) + 1e-300:
         low, high = low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10
     power = 10.0 ** math.floor(math.log10((high - low) / 4))
     gap = next(power * times for times in (1, 2, 5, 10, 20) if power * times >= (high - low) / 4)
