@@ -57,7 +57,7 @@ def _call(block: str, tools: Sequence[Tool]) -> tuple[str, str]:
             body, _, rest = block.removeprefix("<tool_call>").rpartition("</tool_call>")
             call = json.loads(body)
             name, arguments = str(call["name"]), call.get("arguments", {})
-        if _ATTEMPT.search(rest):
+        if _ATTEMPT.search(rest) or len(_OPENER.findall(block)) > block.count("</tool_call>"):
             return UNREADABLE, block
         return name, json.dumps(arguments, ensure_ascii=False)
     except (ValueError, LookupError, TypeError, RecursionError):

@@ -1,0 +1,12 @@
+from tests.tiny_models import save_llama
+
+
+def test_the_quick_start_writes_rubrics_rates_rollouts_and_takes_a_step(lab):
+    model = save_llama(lab.folder / "model")
+    done = lab.cli(
+        "run", "--out", lab.out, *(f"--set={table}.model=local/{model}" for table in ("agent", "judge"))
+    )
+    assert "cannot do science" in done.stderr
+    assert len(list(lab.out.glob("tasks/*/rubric.md"))) == 2
+    assert lab.sql("SELECT count(reward), count(DISTINCT task_id) FROM rollouts") == [(8, 2)]
+    assert lab.column("SELECT grad_norm > 0 FROM steps") == [True]
