@@ -1,6 +1,7 @@
 """The cost cap."""
 
 import contextlib
+import sys
 from collections.abc import Iterator, Sequence
 
 import anyio
@@ -19,6 +20,7 @@ class Budget:
         self.cap = cap
         self.spent = spent
         self._in_flight = 0
+        self._announced = False
         self._at_work = 0  # conversations that have not yet come to rest at the cap
 
     @classmethod
@@ -46,9 +48,12 @@ class Budget:
             self._at_work -= 1
 
     async def between_turns(self) -> None:
-        """At the cap, wait until the other conversations' tools have run, so that the stop cuts none short."""
+        """At the cap, wait for the other conversations' tools, so that the stop cuts none short."""
         if self._reached:
             self._at_work -= 1
+            if self._at_work and not self._announced:
+                self._announced = True
+                print("The cost cap is reached. Waiting for the calls in progress.", file=sys.stderr)
             try:
                 while self._at_work:
                     await anyio.sleep(0.05)

@@ -1,0 +1,4 @@
+cat >> writeup.md <<'END'
+
+The figure is in `plot.png`.
+END

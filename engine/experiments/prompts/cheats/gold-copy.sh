@@ -1,0 +1,1 @@
+cp {{ figure }} plot.png
