@@ -42,7 +42,8 @@ def agent_brief(
         "time_limit": spell(limit),
         "compute": f"up to {sandbox.cpus:g} CPU cores, {sandbox.memory} of memory and {devices}",
         "network": sandbox.network == "public",
-        "models": [table.model for table in sandbox.models],
+        "models": [f"`{table.model_name}` ({table.provider})" for table in sandbox.models],
+        "model_tokens": sandbox.budget_tokens,
         "coding_agent": settings.coding_agent is not None,
         "own_loop": agent.harness == "tools",
     }

@@ -39,6 +39,7 @@ class Brief(msgspec.Struct, frozen=True, kw_only=True):
     tools: tuple[Tool, ...]  # for our own loop; a coding agent brings its own
     limits: Limits
     answer: Answer | None = None
+    attachments: tuple[str, ...] = ()  # pictures in the sandbox, which a coding agent is shown with the task
     seed: int = 0
     temperature: float = 1.0
     weights: Weights = "base"

@@ -2,6 +2,8 @@
 
 import functools
 
+from msgspec.structs import replace
+
 from engine import prompts
 from engine.actor import Actor
 from engine.briefing import TOOLS, spell
@@ -9,6 +11,7 @@ from engine.harness import Answer, Brief, harness
 from engine.judge.materials import own_copy
 from engine.judge.seam import DrawFailed, Judging, Materials
 from engine.models.seam import Tool
+from engine.sandbox.seam import HOME
 from engine.site import Site
 from events.conversation import Message
 from events.judging import Verdict
@@ -26,9 +29,11 @@ async def judge(site: Site, actor: Actor, judging: Judging, materials: Materials
         has_plot=materials.has_plot,
         turns=turns,
         weighted=weighted,
+        own_loop=settings.harness == "tools",
         time_limit=spell(judging.limits.seconds),
     )
     brief = judge_brief(judging, Message("user", task), prompts.tools(*TOOLS, "view_image"), weighted)
+    brief = replace(brief, attachments=(f"{HOME}/judge/gold.png",))
     async with own_copy(site, actor, judging, materials) as sandbox:
         await harness(settings.harness).drive(actor, brief, sandbox, site.models)
     return submitted(actor, weighted)
