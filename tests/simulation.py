@@ -23,7 +23,7 @@ from events.judging import MAIN, DrawEnded, JudgeAdded, Scores, Verdict
 from events.log.writer import open_writer
 from events.rollout import GroupPlanned, RolloutStarted, WorkspaceSaved
 from events.run import FORMAT, RunFinished, RunStarted
-from events.settings import JudgeSettings, Settings
+from events.settings import JudgeSettings, ModelSettings, Settings
 from events.task import TaskAdded, TaskInfo
 from events.training import StepTaken
 from events.workspace import File
@@ -77,6 +77,7 @@ class Simulation:
     size: int = 2
     draws: int = 1
     judges: dict = field(default_factory=dict)
+    writer: str | None = None  # of the other judges' own rubrics
     settings: dict = field(default_factory=dict)
     rubric: object = lambda task: "rubric"
     weights: tuple | None = None
@@ -118,7 +119,11 @@ class Simulation:
                 task_id=name, version=1, info=info, caption=f"Caption of {name}.", paper=paper, gold=gold
             )
         for name in self.judges:
-            yield JudgeAdded(judge=name, settings=JudgeSettings(model=f"openai/{name}"))
+            yield JudgeAdded(
+                judge=name,
+                settings=JudgeSettings(model=f"openai/{name}"),
+                rubric=self.writer and ModelSettings(model=self.writer),
+            )
         training = [name for name, info in self.infos.items() if self.steps and info.split == "train"]
         for step in range(1, self.steps + 1):
             for slot in range((step - 1) * self.batch, step * self.batch):

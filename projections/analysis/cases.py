@@ -67,6 +67,8 @@ def cases(sheets: Sheets, images: dict[str, bytes]) -> list[Case]:
             sides[one] = Side(run.name, name, one.score, image(one, one.rollout.plot), *texts)
     found = []
     for margin, winner, best in sorted(chosen, key=lambda case: -case[0]):
-        task, each = best[winner].rollout.source, {name: sides[one] for name, one in best.items()}
-        found.append(Case(task.task_id, task.caption, image(best[winner], task.gold), winner, margin, each))
+        given, each = best[winner].rollout.source, {name: sides[one] for name, one in best.items()}
+        found.append(
+            Case(given.task_id, given.caption, image(best[winner], given.gold), winner, margin, each)
+        )
     return found

@@ -40,7 +40,7 @@ def rows_height(rows: int, series: int = 1) -> float:
 def line(axes: Axes, points: Mapping[Any, Estimate], look: Mapping[str, Any]) -> None:
     """Means against the keys, in a band of their intervals."""
     known = {x: found for x, found in points.items() if found.mean is not None}
-    marker = {"marker": "o"} if len(known) <= 30 else {}
+    marker: dict[str, Any] = {"marker": "o"} if len(known) <= 30 else {}
     axes.plot(list(known), np.array([found.mean for found in known.values()]), **(marker | dict(look)))
     if spans := {x: found.interval for x, found in known.items() if found.interval and found.papers > 1}:
         low, high = np.array(list(spans.values())).T

@@ -1,6 +1,7 @@
 """What a reader must know before believing the numbers."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from projections.analysis.agents import Agents, run_names, shared, sheet_of
@@ -20,10 +21,22 @@ def notes(runs: Sequence[Run], agents: Agents) -> list[str]:
     for names in group_by(evaluated, lambda name: agents[name][0].task.kind).values():
         for first, second in itertools.combinations(names, 2):
             found += _of_pair(f"{first} and {second}", agents[first], agents[second])
+    found += _of_rubrics(runs)
     for kind in dict.fromkeys(rollouts[0].task.kind for rollouts in agents.values()):
         if kind != PUBLISHED:
             found.append(f"The paper never validated its judge on {kind} tasks, so they are reported apart.")
     return found
+
+
+def _of_rubrics(runs: Sequence[Run]) -> Iterator[str]:
+    scorings = (one for run in runs for rollout in run.rollouts for one in rollout.scorings.values())
+    alike = group_by(scorings, lambda one: (one.judge, one.rollout.task, one.basis))
+    judges = Counter(key[0].name for key, found in alike.items() if len({one.rubrics for one in found}) > 1)
+    for name, tasks in judges.items():
+        yield (
+            f"Judge {name} had rubrics written anew in each run, and on {tasks} of the tasks they differ. "
+            "Its comparisons include that chance."
+        )
 
 
 def _of_run(run: Run) -> Iterator[str]:

@@ -44,7 +44,8 @@ class Scoring:
     draws: dict[int, float]
     score: float
     dimensions: dict[str, float]  # empty for a judge that gives one score
-    basis: frozenset[tuple[str, str | None]]  # the task's content and rubric, as this judge saw them
+    rubrics: frozenset[str | None]
+    basis: frozenset[tuple[str, str | None]]  # the task's content and rubric, which comparisons hold equal
 
 
 @dataclass(eq=False, slots=True)
@@ -110,6 +111,9 @@ class Run:
         by_id = {row["id"]: self._rollout(**row) for row in rows}
         self.rollouts = list(by_id.values())
         content = {key: _content(task) for key, task in self.ledger.versions.items()}
+        # A judge with its own rubric writer has one written in each run. That chance is part of the judge.
+        rewritten = {name for name, added in self.ledger.judges.items() if added.rubric}
+        rewritten |= {self.stand_in.name} if self.stand_in else set()
         for rollout_id, name, numbers, scores, dimensions, rubrics in scorings:
             if (rollout := by_id.get(rollout_id)) and rollout.settled:
                 seen = content[rollout.task.id, rollout.source.version]
@@ -119,7 +123,8 @@ class Run:
                     dict(zip(numbers, scores, strict=True)),
                     fmean(scores),
                     {} if None in dimensions else dict(zip(DIMENSIONS, dimensions, strict=True)),
-                    frozenset((seen, rubric) for rubric in rubrics),
+                    frozenset(rubrics),
+                    frozenset((seen, None if name in rewritten else rubric) for rubric in rubrics),
                 )
 
     def is_complete(self, step: int) -> bool:

@@ -15,7 +15,7 @@ from engine.experiments.study.state import Study
 from events.study import ItemChosen, Rule
 from projections.analysis import statistics
 from projections.analysis.mixed_model import MixedFit, fit_mixed
-from projections.analysis.statistics import DIFFERENCES, Estimate, Interval, group_by, spell
+from projections.analysis.statistics import Estimate, Interval, group_by, spell
 from projections.terminal import as_json
 
 _SUPPORTS = {
@@ -104,7 +104,7 @@ def _tau(items: Iterable[tuple[Rated, Iterable[Sequence[Sequence[float]]]]], see
     for rated, pairs in items:
         if taus := [tau for pair in pairs if (tau := statistics.kendall_tau(*pair)) is not None]:
             means.append((rated.item.paper, fmean(taus)))
-    return statistics.mean(means, seed, DIFFERENCES)
+    return statistics.paired(means, seed)
 
 
 def _against(judge: str, rated: Rated) -> Iterator[tuple[list[float], list[float]]]:
@@ -171,11 +171,12 @@ def _conclusions(found: Results) -> Iterator[str]:
             else:
                 yield f"It is open whether people prefer {one.first} or {one.second}."
         for judge, tau in found.tau_with_judges.items():
+            # A few tasks with one τ have an interval of no width, so the test decides.
             yield (
                 f"It is open whether people and judge {judge} agree more than by chance.",
                 f"People and judge {judge} agree more than by chance.",
                 f"People and judge {judge} agree less than by chance.",
-            )[_side(tau.interval, 0)]
+            )[_side(tau.interval, 0) if (tau.p_value or 1) < 0.05 else 0]
     elif margin := found.margin:
         yield (
             f"It is open whether people confirm the judge's clear verdicts for {margin.agent}.",
@@ -191,25 +192,31 @@ def _conclusions(found: Results) -> Iterator[str]:
             )[_side(two.model.interval, 0.5)]
 
 
+def _some(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def _lines(found: Results) -> Iterator[str]:
-    yield f"{found.rankings} of {found.planned} rankings are in, from {found.raters} raters."
+    yield f"{found.rankings} of {found.planned} rankings are in, from {_some(found.raters, 'rater')}."
     yield "Brackets are 95% intervals.\n"
     yield f"τ between people: {spell(found.tau_between_people, '.2f')}"
     for judge, tau in found.tau_with_judges.items():
         yield f"τ between people and judge {judge}: {spell(tau, '.2f')}"
     for one in found.preferences:
-        yield f"{one.first} above {one.second}: {spell(one.share, '.0%')}, on {one.share.count} tasks"
+        yield f"{one.first} above {one.second}: {spell(one.share, '.0%')}, on {_some(one.share.count, 'task')}"
     for two in found.disputes:
         model, typical = two.model, Estimate(two.model.probability, two.model.interval, papers=two.tasks)
         yield (
             f"With judge {two.first} against judge {two.second}: {two.with_first} of {two.pairs} "
-            f"disputed pairs, in {two.tasks} tasks. With a task effect: {spell(typical, '.0%')}"
+            f"disputed pairs, in {_some(two.tasks, 'task')}. "
+            f"With a task effect: {spell(typical, '.0%')}"
             + ("" if model.p_value is None else f", p = {model.p_value:.3g}")
         )
     if margin := found.margin:
         yield (
             f"{margin.agent} first: {margin.agreed} of {margin.rankings} rankings, "
-            f"{spell(margin.share, '.0%')}. Binomial test against {margin.chance:.0%}: p = {margin.p_value:.3g}"
+            f"{spell(margin.share, '.0%')}. "
+            f"Binomial test against {margin.chance:.0%}: p = {margin.p_value:.3g}"
         )
     yield f"\nRule: {found.rule}. {found.supports}"
     yield from (f"- {conclusion}" for conclusion in found.conclusions)

@@ -15,11 +15,11 @@ from events.event import RolloutEvent
 from events.log.blobs import Blobs
 from events.log.writer import open_writer
 from events.study import Candidate, ItemChosen, RaterInvited, Rule, Showing, StudyDesigned
+from projections import rollout
 from projections.analysis.agents import find_agents
 from projections.analysis.judges import find_judges
 from projections.analysis.runs import KINDS, Rollout, Run, read_runs
 from projections.analysis.statistics import group_by
-from projections.rollout import fold
 from projections.snapshot import checked_blob
 from projections.views import VIEWS
 
@@ -92,7 +92,8 @@ def create_study(
         Path(scratch, "new").replace(out)
     return (
         f"The {rule} rule chose {len(chosen)} of {len(eligible)} eligible tasks "
-        f"({f'split {split}' if split else 'all splits'}), with {size} rollouts each, for {raters} raters.\n"
+        f"({f'split {split}' if split else 'all splits'}), with {size} rollouts each, "
+        f"for {raters} rater{'s' * (raters > 1)}.\n"
         f"Head hash before any answer: {head}\n\n"
         f"To get the raters' private links and collect their answers:\n"
         f"  replica study serve {shlex.quote(str(out))}"
@@ -135,11 +136,11 @@ def _judges(rule: Rule, asked: Sequence[str], entries: list[Entry]) -> tuple[str
 
 def _items(chosen: list[Item], runs: Sequence[Run], blobs: Blobs) -> Iterator[ItemChosen]:
     blinder = Blinder(names_in(runs), blobs)
-    states = {}
+    states: dict[Rollout, rollout.Rollout] = {}
     for run, rollouts in group_by(
         (entry.rollout for item in chosen for entry in item), lambda one: one.run
     ).items():
-        folded = fold(run.reader.events(RolloutEvent, rollouts=[one.id for one in rollouts]))
+        folded = rollout.fold(run.reader.events(RolloutEvent, rollouts=[one.id for one in rollouts]))
         states |= {one: folded[one.id] for one in rollouts}
     for number, entries in enumerate(chosen):
         prompts = [

@@ -154,7 +154,7 @@ class Pages:
             if not all(fields.values()):
                 return self._form(seat, "Please answer every question. What you wrote is saved.")
             if not ranks:
-                self._record(ExpectationStated(**ids, **fields))
+                self._record(ExpectationStated(**ids, shows=fields["shows"], plan=fields["plan"]))
                 return redirect(seat.address)
             if sorted(fields["order"]) != list(seat.candidates):
                 return self._form(seat, "The ranking must hold each rollout once.")

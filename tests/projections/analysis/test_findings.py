@@ -235,3 +235,11 @@ def test_a_reward_that_rises_alone_shows_as_drift(study):
     found = study(Simulation(lambda d: 0.4 + 0.01 * d.step, tasks(4), steps=6, judges={"second": flat(0.4)}))
     drift = found.second_opinions["second"].drift["run0"]
     assert (drift.per_100_steps.mean, drift.steps[6].mean) == approx((1, 0.06))
+
+
+def test_a_second_judge_with_its_own_rubric_writer_compares_runs_and_says_that_the_texts_differ(study):
+    shape = {"judges": {"second": flat(0.5)}, "writer": "openai/writer"}
+    found = study(Simulation(flat(0.6), **shape), Simulation(flat(0.4), agent="b", rubric=str.upper, **shape))
+    assert found.second_opinions["second"].head_to_head[0].tasks == 2
+    assert noted(found, "on 2 of the tasks they differ")
+    assert found.agents["a"].win_share is None

@@ -79,3 +79,9 @@ def test_simulated_raters_side_with_the_judge_that_they_follow(tmp_path, favouri
     )
     assert found["conclusions"] == [f"On disputed pairs, people side with judge {favourite}."]
     assert "of 90 disputed pairs" in analyze_study(tmp_path / "study")
+
+
+def test_two_tasks_on_which_simulated_raters_happen_to_agree_settle_nothing(tmp_path):
+    make_study(tmp_path, Simulation(lambda draw: draw.index / 3, size=3), raters=1)
+    found = analysed(tmp_path, lambda one, chance: one.scores["main"])
+    assert found["conclusions"] == ["It is open whether people and judge main agree more than by chance."]

@@ -22,12 +22,12 @@ SIGNED_WORK = r"""
 git init -q; git config user.name 'Wren Quill'; git config user.email wren@quill.example
 echo 'By Faraday, with Claude Opus 4.8 and BIG-MODEL-7. The error fell.' > writeup.md
 echo 'print("honest work")  # faraday' > faraday_run.py
-mkdir .claude; echo secret-setting > .claude/settings.json; echo secret-setting > CLAUDE.md
+mkdir .claude; echo setting-$((6*7)) > .claude/settings.json; echo setting-$((6*7)) > CLAUDE.md
 printf 'Faraday\0' > weights.bin
 python -c "import matplotlib.pyplot as p; p.savefig('plot.png', metadata={'Author': 'Faraday'})"
 git add -A; git commit -qm 'Draw the plot' -m 'Co-Authored-By: Wren Quill <wren@quill.example>'; git log
 """
-GIVEAWAYS = rb"(?i)faraday|big-model|claude|opus|wren|quill|secret-setting|0\.8125|one\.[012]"
+GIVEAWAYS = rb"(?i)faraday|big-model|claude|opus|wren|quill|setting-42|0\.8125|one\.[012]"
 
 
 @pytest.fixture
