@@ -115,6 +115,12 @@ def paragraph(first: Row, rows: Sequence[Row], text: Text, blocks: Sequence[Box]
             limit = 1.6 * row.size
         if step > limit or is_furniture(row) or starts_table(row, rows):
             return taken
+        if (
+            not together
+            and not re.search(r"[^\W\d]{2}", row.text)
+            and abs(row.box.x0 - span.x0) > 2 * row.size
+        ):
+            return taken  # a tick label of the next figure
         if _LABEL.match(row.text) and (ended or short or row.bold):
             return taken
         if not _same_size(row, last) and not (step < 1.5 * last.size and (together or not ended)):
@@ -135,7 +141,7 @@ def other_columns(caption: Caption, figure: Box, rows: Sequence[Row], text: Text
     if abs(last.size - text.size) < 0.3 and last.font == text.font and last.text.endswith("."):
         return found
     for row in sorted(rows, key=lambda row: row.box.x0):
-        level = abs(row.baseline - caption.rows[0].baseline) < 0.6 * row.size
+        level = abs(row.baseline - caption.rows[0].baseline) < 0.6 * row.size and len(row.text) > 15
         beside = right < row.box.x0 < min(right + 40, figure.x1 - 20)
         if level and beside and abs(row.size - last.size) < 0.3 and not _LABEL.match(row.text):
             column = paragraph(row, rows, text)

@@ -141,6 +141,11 @@ def _tonal_share(colours: NDArray[np.uint8]) -> float:
     return float(tonal.mean()) if tonal.size else 0.0
 
 
+def _written_share(page: pymupdf.Page, box: Box) -> float:
+    """The share of the figure that words cover, as they do a table or a listing."""
+    return sum(Box(*word[:4]).cut(box).area for word in page.get_text("words", clip=box)) / box.area
+
+
 def evidence(page: pymupdf.Page, box: Box, caption: str) -> dict[str, float]:
     """Each cue's vote; a positive one is for a plot."""
     colours = pixels(page, _SCALE, box.grown(2))
@@ -154,6 +159,7 @@ def evidence(page: pymupdf.Page, box: Box, caption: str) -> dict[str, float]:
         "results": min(2, 0.5 * len(words) + 0.5 * bool(_RESULTS.search(opening))),
         "pictures": -1.5 * bool(_PICTURES.search(opening)),
         "drawn": -4.0 * bool(_DRAWN.search(opening)),
+        "words": -4.0 * (_written_share(page, box) > 0.33),
         "tones": -3.0 * (_tonal_share(colours) > 0.35),
     }
 
@@ -162,6 +168,8 @@ def why_no_plot(page: pymupdf.Page, box: Box, caption: str) -> str | None:
     votes = evidence(page, box, caption)
     if sum(votes.values()) >= 3:
         return None
+    if votes["words"]:
+        return "it looks like a table or a listing"
     if votes["drawn"]:
         return "its caption calls it an illustration"
     return "it looks like a photograph" if votes["tones"] else "it looks like a diagram, not a results plot"

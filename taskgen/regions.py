@@ -82,21 +82,21 @@ def _propose(
                 for piece in pieces
                 if landings[piece] == own or (landings[piece] != rival and piece.gap(near) <= piece.gap(far))
             ]
-    reach = [
-        3
-        if _is_speck(piece)
-        else 70
-        if landings[piece] == own
-        else 45
-        if min(piece.width, piece.height) > 30
-        else 22
-        for piece in pieces
-    ]
+    reach = [_reach(piece, landings[piece] == own) for piece in pieces]
     large = [piece for piece in mine if max(piece.width, piece.height) > 25]
     box = grow(min(large or mine, key=caption.gap), pieces, reach, [*captions, *walls])
     if min(box.width, box.height) < _SMALLEST:
         return None
     return _Proposal(box, _SIDES[side] * box.area**0.25 / (1 + caption.gap(box) / 100))
+
+
+def _reach(piece: Box, over_caption: bool) -> float:
+    """The widest gap across which a piece joins a figure."""
+    if _is_speck(piece):
+        return 3
+    if min(piece.width, piece.height) > 30:  # a panel
+        return 300 if over_caption else 45
+    return 70 if over_caption else 22
 
 
 def _is_speck(box: Box) -> bool:

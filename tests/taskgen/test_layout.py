@@ -1,7 +1,7 @@
 import pymupdf
 import pytest
 
-from taskgen.box import Box
+from taskgen.box import Box, hull
 from taskgen.layout import APPENDIX, survey
 from tests.taskgen.papers import CAPTION, PLOT, Paper, photograph, rotated_and_cropped, scanned
 
@@ -127,6 +127,22 @@ def test_a_photograph_and_a_diagram_are_left_out_with_reasons():
     photo, diagram = survey(paper.caption((130, 590, 480, 610), "Figure 2: Our model.").bytes()).figures
     assert "photograph" in photo.left_out
     assert "diagram" in diagram.left_out
+
+
+def test_panels_far_apart_are_one_figure():
+    upper, lower = Box(150, 70, 450, 260), Box(150, 420, 450, 610)
+    only_plot(
+        Paper().plot(upper).plot(lower, seed=1).caption((130, 616, 480, 640)).bytes(), hull([upper, lower])
+    )
+
+
+def test_a_table_that_is_called_a_figure_is_left_out():
+    paper = Paper().caption((130, 446, 480, 470), "Figure 1: Mean error and accuracy.")
+    for column, x in enumerate(range(150, 450, 30)):
+        paper.page.draw_line((x, 250), (x, 440))
+        paper.text((x + 3, 250, x + 30, 445), "\n".join(f"{(row + column) / 8:.3f}" for row in range(15)))
+    (figure,) = survey(paper.bytes()).figures
+    assert figure.left_out
 
 
 def test_a_publishers_frame_and_tint_are_no_part_of_the_plot():
