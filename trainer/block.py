@@ -15,6 +15,9 @@ from torch.utils.checkpoint import checkpoint
 State = dict[str, Tensor]  # a layer's keys and values, or its convolution's and its recurrent state
 Saving = Literal["keep", "recompute", "offload"]
 
+# A delta-net layer needs much memory for each token, and its state is small, so it takes this many at once.
+SEGMENT = 16384
+
 
 @dataclasses.dataclass
 class Pass:
@@ -63,20 +66,19 @@ class Block(nn.Module):
         self.index = index
 
     def forward(self, hidden: Tensor, *args: Any, this_pass: Pass, **kwargs: Any) -> Tensor:
-        before, after = this_pass.before, this_pass.after
-
-        def run(hidden: Tensor) -> tuple[Tensor, State]:
-            if before is None and after is None:
-                return self.layer(hidden, *args, **kwargs), {}
-            cache = _Cache(before[self.index] if before else {})
+        def run(hidden: Tensor, state: State) -> tuple[Tensor, State]:
+            cache = _Cache(state)
             return self.layer(hidden, *args, **kwargs | {"cache": cache}), cache.state
 
-        if this_pass.saving == "keep" or not torch.is_grad_enabled():
-            hidden, state = run(hidden)
-        else:
-            offload = this_pass.saving == "offload"
-            with save_on_cpu(pin_memory=hidden.is_cuda) if offload else contextlib.nullcontext():
-                hidden, state = checkpoint(run, hidden, use_reentrant=False, preserve_rng_state=False)
-        if after is not None:
-            after.append(state)
-        return hidden
+        state = this_pass.before[self.index] if this_pass.before else {}
+        outs = []
+        for part in hidden.split(SEGMENT, dim=1) if hasattr(self.layer, "linear_attn") else [hidden]:
+            if this_pass.saving == "keep" or not torch.is_grad_enabled():
+                out, state = run(part, state)
+            else:
+                with save_on_cpu() if this_pass.saving == "offload" else contextlib.nullcontext():
+                    out, state = checkpoint(run, part, state, use_reentrant=False, preserve_rng_state=False)
+            outs.append(out)
+        if this_pass.after is not None:
+            this_pass.after.append(state)
+        return torch.cat(outs, dim=1) if len(outs) > 1 else outs[0]

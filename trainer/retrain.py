@@ -22,12 +22,14 @@ from trainer.conditions import blueprint_of, machine, recipe_at
 from trainer.sharding import Ranks
 from trainer.step import Learner, figures
 
-# The largest relative error of an update that another machine's rounding explains.
-TOLERANCE = {"float32": 0.02, "bfloat16": 0.35}
+# The largest relative error of an update that another machine's rounding explains. Adam's first step is
+# the gradient's sign, which magnifies rounding. An unrelated update has an error near 1.4.
+TOLERANCE = {"float32": 0.05, "bfloat16": 0.5}
 
 
 def retrain(source: Source, result: Audit) -> None:
-    ledger, again = Ledger.of(source), _Again(source)
+    ledger = Ledger.of(source)
+    again = _Again(source, ledger)
     threads, pruned = torch.get_num_threads(), 0
     try:
         for seq, start, logged in _steps(source):
@@ -66,9 +68,9 @@ def _steps(source: Source) -> Iterator[tuple[int, RunStarted, StepTaken | StepSk
 
 
 class _Again:
-    def __init__(self, source: Source) -> None:
-        self._blobs = source.blobs
-        self._learners: dict[tuple[int, str | None], Learner] = {}
+    def __init__(self, source: Source, ledger: Ledger) -> None:
+        self._blobs, self._ledger = source.blobs, ledger
+        self._learners: dict[str | None, Learner] = {}  # by type; one at most
         self.identical = 0
         self.errors: list[float] = []
 
@@ -82,11 +84,11 @@ class _Again:
         """What is wrong with the step, if anything."""
         theirs = logged.machine if isinstance(logged, StepTaken) else {}
         torch.set_num_threads(int(theirs.get("threads", 1)))
-        key = id(start), theirs.get("dtype")
-        if key not in self._learners or None in before:
+        dtype = theirs.get("dtype", start.settings.agent.dtype)
+        if dtype not in self._learners or None in before:
             self._learners.clear()
-            self._learners[key] = Learner(blueprint_of(start, theirs.get("dtype")), Ranks())
-        learner = self._learners[key]
+            self._learners[dtype] = Learner(blueprint_of(self._ledger.start, dtype), Ranks())
+        learner = self._learners[dtype]
         restore(learner, self._blobs, *before)
         earlier = {name: weight.detach().to("cpu", copy=True) for name, weight in learner.adapter.items()}
         metrics = learner.step(batch.trajectories, *recipe_at(start, logged.step)) if batch.teaches else None

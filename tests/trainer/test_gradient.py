@@ -8,7 +8,7 @@ from events.conversation import Tokens
 from events.errors import BadInput
 from projections.batch import Trajectory
 from tests.trainer.batches import error, flat_gradient, make_batch, make_learner, peft_model, plain_gradient
-from trainer import attention, head, layout
+from trainer import attention, block, head, layout
 from trainer.network import Network, choose_saving
 
 SMALL = {"vocab_size": 300, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2}
@@ -68,6 +68,7 @@ def test_the_logged_ids_are_trained_on_even_where_the_tokenizer_would_split_othe
 @pytest.mark.parametrize("saving", ["recompute", "offload"])
 def test_saving_memory_changes_no_bit_of_the_gradient(model, monkeypatch, saving):
     learner, batch = make_learner(model), make_batch()
+    monkeypatch.setattr(block, "SEGMENT", 37)
     kept, _ = flat_gradient(learner, batch)
     monkeypatch.setattr(Network, "saving", lambda *_: saving)
     assert torch.equal(flat_gradient(learner, batch)[0], kept)
@@ -99,6 +100,7 @@ def test_how_the_work_is_split_does_not_change_the_loss(model, monkeypatch):
     whole, means = flat_gradient(learner, batch)
     monkeypatch.setattr(layout, "SHORTEST_SHARED", 10**9)
     monkeypatch.setattr(attention, "BAND", 7)
+    monkeypatch.setattr(block, "SEGMENT", 37)
     monkeypatch.setitem(head.CHUNK_LOGITS, "cpu", 1000)
     split, split_means = flat_gradient(learner, batch[::-1])
     assert error(split, whole) < 1e-4

@@ -17,7 +17,7 @@ CASES = json.loads((Path(__file__).parents[1] / "grpo-vectors.json").read_text()
 
 
 def close(value):
-    return pytest.approx(value, rel=1e-9, abs=1e-12)
+    return None if value is None else pytest.approx(value, rel=1e-9, abs=1e-12)
 
 
 def outcome(rollout):
@@ -32,20 +32,19 @@ def outcome(rollout):
 def test_the_recipe_gives_the_worked_values(case):
     expected = case["expected"]
     rollouts = {rollout["id"]: rollout for group in case["groups"] for rollout in group}
-    credits = [c for _, c in members([score_group("g", 3, list(map(outcome, g))) for g in case["groups"]])]
-    assert [credit.rollout_id for credit in credits] == list(expected["rollouts"])
+    groups = [score_group("g", 3, list(map(outcome, group))) for group in case["groups"]]
+    credits = [credit for group in groups for credit in group.credits]
+    for credit, wanted in zip(credits, expected["rollouts"].values(), strict=True):
+        assert (credit.reward, credit.advantage) == (close(wanted["reward"]), close(wanted["advantage"]))
+        assert list(credit.weights) == close(wanted.get("turn_weights", []))
     batch = []
-    for credit in credits:
-        wanted, turns = expected["rollouts"][credit.rollout_id], rollouts[credit.rollout_id]["turns"]
-        assert (credit.reward, credit.advantage) == close((wanted["reward"], wanted["advantage"]))
-        assert list(credit.weights) == close(wanted["turn_weights"])
+    for _, credit in members(groups):
+        turns = rollouts[credit.rollout_id]["turns"]
         tokens = tuple(Tokens((1, 2), (3,) * len(turn["sampler"]), turn["sampler"], 0) for turn in turns)
         batch.append(Trajectory(credit.rollout_id, "g", tokens, credit.advantage, credit.weights))
 
     def given(key):
-        return [
-            value for name in expected["rollouts"] for turn in rollouts[name]["turns"] for value in turn[key]
-        ]
+        return [value for one in batch for turn in rollouts[one.rollout_id]["turns"] for value in turn[key]]
 
     rows = rows_of(batch)
     columns = [[a for row in rows for a in row.advantages], [s for row in rows for s in row.sampler]]
@@ -58,7 +57,9 @@ def test_the_recipe_gives_the_worked_values(case):
     assert sums.loss.item() / count == close(expected["loss"])
     assert sums.js_divergence.item() / count == close(expected["js_divergence"])
     slopes = [
-        slope for rollout in expected["rollouts"].values() for slope in rollout["loss_gradient_by_current"]
+        slope
+        for rollout in expected["rollouts"].values()
+        for slope in rollout.get("loss_gradient_by_current", [])
     ]
     assert tokens.current.grad.tolist() == close(slopes)
 
