@@ -56,7 +56,7 @@ class Exchange:
 
     async def read_body(self) -> bytes:
         if self._parser.they_are_waiting_for_100_continue:
-            self.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            await self.send(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = bytearray()
         while self.size <= LARGEST_BODY >= len(body):
             if not isinstance(part := await self._next(), h11.Data):

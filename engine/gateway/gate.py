@@ -35,6 +35,10 @@ class Listener(Protocol):
         """Whether the request may go on."""
         ...
 
+    def vetted(self, body: dict[str, Any]) -> dict[str, Any]:
+        """A turn's request as the provider is to get it."""
+        ...
+
     async def answered(self, history: Sequence[Message], reply: Reply) -> dict[str, Any] | None:
         """Called before the harness has the reply. Gives an item to add to it, if any."""
         ...
@@ -155,18 +159,15 @@ class Gate:
     @contextlib.contextmanager
     def deadlines_held(self) -> Iterator[None]:
         """No command runs out of time within this context."""
+        is_timed = self.actor.name in self.actor.rollout.state.conversations
         self._holders += 1
-        if self._holders == 1 and self._sandbox:
+        if self._holders == 1 and self._sandbox and is_timed:
             self._sandbox.hold()
         try:
             yield
         finally:
             self._holders -= 1
-            if (
-                self._holders == 0
-                and self._sandbox
-                and self.actor.name in self.actor.rollout.state.conversations
-            ):
+            if self._holders == 0 and self._sandbox and is_timed:
                 self._sandbox.release(self.actor.seconds_left)
 
     @contextlib.contextmanager

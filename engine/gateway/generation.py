@@ -30,6 +30,8 @@ from projections.trace import clip
 
 HOSTED_WEB = "(a provider's web tools)"
 _SHORTEST_REPLY = 16  # tokens; OpenAI takes no lower limit
+_NOT_JSON = "The body is not the JSON that this endpoint takes."
+_LONGEST_REPLY = 128_000  # tokens, of any model that Codex drives
 _LOGGED = 20_000  # characters of each text of an inner step
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 _USAGE_ALONE = re.compile(
@@ -56,11 +58,11 @@ async def generate(gateway: Gateway, gate: Gate, purpose: str, exchange: Exchang
         if (allowance := await gate.allowance(asked.role)) is None:
             return await generation.run()
         longest, copies = apis.asked_for(api, asked.body)
-        wanted = (longest or asked.table.turn_tokens) * copies
+        wanted = (longest or (asked.table.turn_tokens if purpose == COMMANDS else _LONGEST_REPLY)) * copies
         async with allowance.hold(wanted) as granted:
             if granted < min(wanted, _SHORTEST_REPLY * copies):
                 raise Refused(400, f"The budget of output tokens for {asked.table.model} is used up.")
-            if granted < wanted:
+            if granted < wanted or (purpose == COMMANDS and not longest):
                 apis.limit(api, asked.body, granted // copies)
             try:
                 return await generation.run()
@@ -73,7 +75,7 @@ def _parse(gate: Gate, purpose: str, target: str, api: apis.Api, match: re.Match
         body = msgspec.convert(json.loads(data), dict[str, Any])
         history = api.history(body) if purpose != COMMANDS else []
     except _MALFORMED:
-        raise Refused(400, "The body is not the JSON that this endpoint takes.") from None
+        raise Refused(400, _NOT_JSON) from None
     name = match.groupdict().get("model") or body.get("model")
     if api is apis.GEMINI:
         body.pop("model", None)
@@ -98,7 +100,8 @@ class Generation:
         is_codex = own is apis.CHAT and asked.role != EXPERIMENTS
         self._upstream = gateway.upstreams.get(asked.table, apis.RESPONSES if is_codex else own)
         self._listener = gate.harness[1] if gate.harness and purpose == HARNESS else None
-        self._is_turn = bool(self._listener and self._listener.is_turn(exchange.headers, asked.body))
+        is_turn = asked.history and self._listener and self._listener.is_turn(exchange.headers, asked.body)
+        self._is_turn, self._body = bool(is_turn), b""
         self._is_live = purpose == COMMANDS and bool(asked.body.get("stream") or "alt=sse" in asked.path)
         self._hides_usage = False
         if asked.api is apis.CHAT and asked.body.get("stream"):
@@ -112,6 +115,11 @@ class Generation:
         gate, asked, listener = self._gate, self._asked, self._listener
         if listener and not await listener.asked(asked.history, self._is_turn):
             raise Gone
+        body = listener.vetted(asked.body) if listener and self._is_turn else asked.body
+        try:
+            self._body = await anyio.to_thread.run_sync(encode, body)
+        except _MALFORMED:
+            raise Refused(400, _NOT_JSON) from None
         if asked.uses_web:
             ids = gate.actor.rollout.ids
             await gate.note(
@@ -147,7 +155,7 @@ class Generation:
 
     async def _ask(self) -> Reply:
         asked, upstream, started = self._asked, self._upstream, time.monotonic()
-        body, reading = encode(asked.body), replies.Reading()
+        body, reading = self._body, replies.Reading()
         self._status, self._data = 0, bytearray()
         try:
             async with upstream.post(asked.path, body, self._exchange.headers) as response:
@@ -218,7 +226,7 @@ class Generation:
                 duration_s=round(duration, 6),
                 thread=(headers.get("x-claude-code-agent-id") or headers.get("thread-id", ""))[:64],
                 heard=tuple(_short(message) for message in (results or heard[-1:])[:64] if is_step),
-                reply=reading.message if is_step else None,
+                reply=_short(reading.message) if is_step else None,
             )
         )
         if self._exchange.answered and reading.complete:  # the stream ends once its bill is in the log

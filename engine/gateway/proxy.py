@@ -37,7 +37,8 @@ async def serve(gate: Gate, exchange: Exchange, listed: Listed) -> None:
     try:
         if not head:
             await exchange.send(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        writer.write(head + exchange.unread)
+        if not writer.is_closing():
+            writer.write(head + exchange.unread)
         async with anyio.create_task_group() as both:
             both.start_soon(_copy, exchange.reader, writer)
             await _copy(reader, exchange.writer)

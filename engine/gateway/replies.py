@@ -89,6 +89,7 @@ def responses(events: list[Body]) -> Reading:
         ),
         reasoning="\n\n".join(part["text"] for item in items for part in item.get("summary") or ()),
         calls=tuple(filter(None, map(responses_call, items))),
+        native=items,
     )
     usage = _openai_usage(response.get("usage"), "input_tokens", "output_tokens")
     stop: Stop = "refused" if refused else "length" if cut else "done"

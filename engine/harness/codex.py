@@ -23,7 +23,7 @@ _NAMES = {"exec_command": "shell", "shell_command": "shell", "write_stdin": "job
 _KEYS = {"cmd": "command", "session_id": "job_id", "yield_time_ms": "wait_ms", "chars": "input"}
 _HEADER = re.compile(
     r"(?:Chunk ID: \w+\n)?(?:(?:Process exited with code|Exit code:) (?P<early>-?\d+)\n)?Wall time: .*\n"
-    r"(?:Process exited with code (?P<code>-?\d+)\n|Process running with session ID (?P<job>\d+)\n)?"
+    r"(?:Process exited with code (?P<code>-?\d+)\n|Process running with session ID (?P<job>\d{1,9})\n)?"
     r"(?:Original token count: \d+\n)?Output:\n?"
 )
 # These reach outside the sandbox, or wait for a person.
@@ -35,6 +35,7 @@ _JUDGE = {
     "project_doc_max_bytes": 0,
     "project_root_markers": [],
     "skills.include_instructions": False,
+    "model_auto_compact_token_limit": 10**9,  # its history is ours to keep: see `Pinned`
     "features.hooks": False,
     "features.multi_agent": False,
 }
@@ -112,6 +113,8 @@ def _strict(schema: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def is_turn(headers: Mapping[str, str], body: Mapping[str, Any]) -> bool:
+    if body.get("stream") is not True or not isinstance(body.get("input"), list):
+        return False
     is_main = "x-openai-subagent" not in headers and headers.get("thread-id") == headers.get("session-id")
     return is_main and not re.search(r'"request_kind": ?"(?!turn")', headers.get("x-codex-turn-metadata", ""))
 

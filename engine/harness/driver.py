@@ -16,10 +16,11 @@ from engine.actor import Actor
 from engine.gateway.gate import Gate
 from engine.gateway.histories import latest
 from engine.harness import Brief
+from engine.harness.pinned import Pinned
 from engine.harness.program import HOME, Program
 from engine.models.failures import Refusal
 from engine.models.seam import ContextOverflow, Rejected, Reply
-from engine.sandbox.seam import Exit, Result, Sandbox
+from engine.sandbox.seam import WORKDIR, Exit, Result, Sandbox
 from events.catalog import encode
 from events.conversation import AGENT, EndReason, Message, ToolCall
 from events.errors import Stopped
@@ -28,7 +29,7 @@ from projections.trace import clip
 
 _LAUNCHER = Path(__file__).with_name("launch.py")
 _JOB_NEWS = "Background work: "
-_FALSE_STARTS = 3
+_FALSE_STARTS = 4  # in a row, with no request; after half of them its saved state is thrown away
 _LONGEST_RESULT = 60_000
 # What coding agents take orders from. A judge finds these under other names.
 _INSTRUCTIONS = ["AGENTS.md", "AGENTS.override.md", "CLAUDE.md", ".codex", ".agents", ".claude"]
@@ -51,6 +52,7 @@ class Driver:
         self.running = anyio.CancelScope()
         self.ending: tuple[EndReason, str] = ("finished", "")
         self._requests = 0
+        self._pinned: Pinned | None = None
         self._error: Rejected | None = None  # of the latest request
         self._replied_at = actor.clock.elapsed
 
@@ -59,7 +61,7 @@ class Driver:
         actor, false_starts = self._actor, 0
         while not self._is_over():
             requests = self._requests
-            ended, said = await self._launch(gate, sandbox)
+            ended, said = await self._launch(gate, sandbox, afresh=false_starts >= _FALSE_STARTS // 2)
             false_starts = 0 if self._requests > requests else false_starts + 1
             last = actor.conversation.messages[-1]
             if self._error:
@@ -75,20 +77,28 @@ class Driver:
             await actor.hear(last.text if owes_answer else prompts.render("interrupted.md"))
         return None
 
-    async def _launch(self, gate: Gate, sandbox: Sandbox) -> tuple[Exit, str]:
-        actor, brief = self._actor, self._brief
-        later = actor.conversation.messages[len(brief.messages) :]
-        told = [said.text for said in later if said.role == "user" and not said.text.startswith(_JOB_NEWS)]
+    @property
+    def _told(self) -> list[str]:
+        """The prompt of each start but the first."""
+        later = self._actor.conversation.messages[len(self._brief.messages) :]
+        return [said.text for said in later if said.role == "user" and not said.text.startswith(_JOB_NEWS)]
+
+    async def _launch(self, gate: Gate, sandbox: Sandbox, afresh: bool) -> tuple[Exit, str]:
+        actor, brief, told = self._actor, self._brief, self._told
         job = {
             "launch": self._program.launch_for(gate, brief),
             "home": HOME,
+            "afresh": afresh,
+            "workdir": WORKDIR,
             "task": brief.messages[-1].text,
             "news": told[-1] if told else "",
             "set_aside": _INSTRUCTIONS if brief.answer else [],
         }
         argv, ended, said = ["python3", "-I", "-c", _LAUNCHER.read_text("utf-8")], Exit(None), ""
         # The id follows from the log, so an engine that resumes finds the same process.
-        stream = sandbox.stream(f"launch.{len(told)}", argv, actor.seconds_left, stdin=encode(job).decode())
+        stream = sandbox.stream(
+            f"launch.{len(told)}", argv, actor.seconds_left, stdin=encode(job).decode(), workdir="/"
+        )
         async for item in stream:
             ended, said = (item, said) if isinstance(item, Exit) else (ended, item)
         return ended, said
@@ -96,10 +106,6 @@ class Driver:
     def _give_up(self, ended: Exit, said: str) -> None:
         name = getattr(self._brief.settings, "harness", "")
         how = f"`{name}` exits with status {ended.code}: {clip(f'{ended.stderr} {said}'.strip(), 600)}"
-        if ended.code == 127 and not self._actor.conversation.turns:
-            raise Stopped(
-                f"The sandbox has no program for the harness `{name}`. `replica doctor` says how to add it."
-            )
         if self._actor.name == AGENT and not self._actor.conversation.turns:
             raise Stopped(f"The harness {how}. Check its version with `replica doctor`, and run again.")
         self._end("inference_error", f"the harness {how}")
@@ -149,6 +155,12 @@ class Driver:
             self._end("turn_limit")
         return not self.running.cancel_called
 
+    def vetted(self, body: dict[str, Any]) -> dict[str, Any]:
+        if not self._brief.answer:
+            return body
+        self._pinned = self._pinned or Pinned(body, len(self._told))
+        return self._pinned.request(body, self._told)
+
     async def answered(self, history: Sequence[Message], reply: Reply) -> dict[str, Any] | None:
         actor, answer, message = self._actor, self._brief.answer, reply.message
         if self.running.cancel_called:
@@ -159,7 +171,9 @@ class Driver:
             # Its last message, which `--output-schema` shapes, is its call of the answer tool.
             calls = (ToolCall(f"answer-{actor.conversation.turns}", answer.tool.name, message.text),)
             message = replace(message, text="")
-        await actor.take_turn(replace(reply, message=replace(message, calls=calls)))
+        if self._pinned:
+            self._pinned.add_reply(message.native)
+        await actor.take_turn(replace(reply, message=replace(message, calls=calls, native=None)))
         await self.check_answer()
         if reply.stop == "refused" or answer:
             self._is_over()

@@ -4,6 +4,7 @@ import contextlib
 import glob
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,15 @@ def set_aside(names: list[str]) -> None:
 
 def start(job: dict[str, Any]) -> None:
     launch, home = job["launch"], Path(job["home"])
-    set_aside(job["set_aside"])
+    if job["afresh"]:
+        shutil.rmtree(home, ignore_errors=True)
     (home / "tmp").mkdir(parents=True, exist_ok=True)
+    os.chdir(home / "tmp")
+    with contextlib.suppress(OSError):  # an agent that wrecks its folder is still judged
+        os.chmod(job["workdir"], os.stat(job["workdir"]).st_mode | 0o700)
+    with contextlib.suppress(OSError):
+        os.chdir(job["workdir"])
+    set_aside(job["set_aside"])
     for name, text in launch["files"].items():
         (home / name).write_text(text, "utf-8")
     resumes = glob.glob(launch["sessions"], root_dir=home, recursive=True)
@@ -32,10 +40,7 @@ def start(job: dict[str, Any]) -> None:
     env = {name: value for name, value in os.environ.items() if name not in launch["unset"]} | launch["env"]
     env |= {name: str(home / path) for name, path in launch["paths"].items()}
     argv = launch["resume" if resumes else "start"]
-    try:
-        os.execvpe(argv[0], argv, env)
-    except FileNotFoundError:
-        sys.exit(127)
+    os.execvpe(argv[0], argv, env | {"PWD": os.getcwd()})
 
 
 if __name__ == "__main__":
