@@ -4,19 +4,24 @@ python -m benchmarks.report_speed [--rollouts 10000] [--turns 20] [--keep FOLDER
 """
 
 import argparse
+import functools
 import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.synthetic_run import write_run
+from projections.verdict import verdict_of
 
 CLI = Path(__file__).parents[1] / "cli.py"
 
 
 def measure(folder: Path, rollouts: int, turns: int) -> None:
+    # With turn credit the report has to read every turn.
+    weighted = functools.partial(verdict_of, weights=tuple(range(turns, 0, -1)))
     for title, shapes in {
         "two evaluations": [{"agent": "a", "skill": 0.6}, {"agent": "b", "seed": 1}],
         "one training run": [{"agent": "c", "steps": max(rollouts // 80, 1)}],
@@ -24,7 +29,8 @@ def measure(folder: Path, rollouts: int, turns: int) -> None:
         runs = [folder / f"{shape['agent']}-{rollouts}-{turns}" for shape in shapes]
         for run, shape in zip(runs, shapes, strict=True):
             if not run.exists():
-                write_run(run, rollouts=rollouts // len(shapes), turns=turns, **shape)
+                with mock.patch("benchmarks.synthetic_run.verdict_of", weighted):
+                    write_run(run, rollouts=rollouts // len(shapes), turns=turns, **shape)
         command = [sys.executable, CLI, "report", *runs, "--out", folder / title, "--cutoff", "2020"]
         start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_CHILDREN)
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)

@@ -194,7 +194,7 @@ class Simulation:
             verdict = Verdict(score=value, scores=scores, turn_weights=self.weights, rationale=self.said)
         return DrawEnded(
             **ids,
-            actor="judge",
+            actor=f"judge/{judge}/{draw.number}/0",
             judge=judge,
             draw=draw.number,
             verdict=verdict,

@@ -20,11 +20,11 @@ WITH weighted AS (
 ), typed AS (
     SELECT group_id, weight, tenth, CASE
         WHEN len(tools) = 0 THEN 'no tool call'
-        WHEN delegates THEN 'delegate'
-        WHEN list_has_any(tools, ['apply_patch', 'Edit', 'Write']) THEN 'edit'
-        WHEN list_has_any(tools, ['shell', 'exec_command', 'shell_command', 'Bash']) THEN 'run'
-        WHEN list_has_any(tools, ['read_file', 'list_dir', 'grep_files', 'Read', 'Glob', 'Grep']) THEN 'read'
-        WHEN list_has_any(tools, ['job_output', 'kill_job', 'write_stdin']) THEN 'check a job'
+        WHEN delegates OR list_contains(tools, 'spawn_agent') THEN 'delegate'
+        WHEN list_has_any(tools, ['apply_patch', 'edit_file', 'write_file']) THEN 'edit'
+        WHEN list_contains(tools, 'shell') THEN 'run'
+        WHEN list_has_any(tools, ['read_file', 'list_dir', 'grep_files']) THEN 'read'
+        WHEN list_has_any(tools, ['job_output', 'kill_job']) THEN 'check a job'
         ELSE 'other'
     END AS kind
     FROM replies

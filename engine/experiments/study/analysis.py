@@ -203,7 +203,8 @@ def _lines(found: Results) -> Iterator[str]:
     for judge, tau in found.tau_with_judges.items():
         yield f"τ between people and judge {judge}: {spell(tau, '.2f')}"
     for one in found.preferences:
-        yield f"{one.first} above {one.second}: {spell(one.share, '.0%')}, on {_some(one.share.count, 'task')}"
+        tasks = _some(one.share.count, "task")
+        yield f"{one.first} above {one.second}: {spell(one.share, '.0%')}, on {tasks}"
     for two in found.disputes:
         model, typical = two.model, Estimate(two.model.probability, two.model.interval, papers=two.tasks)
         yield (
