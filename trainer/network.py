@@ -113,7 +113,9 @@ class Network:
 
 
 def choose_saving(config: transformers.PreTrainedConfig, itemsize: int, tokens: int, memory: int) -> Saving:
-    column = tokens * config.num_hidden_layers * itemsize
-    if column * (16 * config.hidden_size + 4 * config.intermediate_size) < memory / 3:
+    layer_tokens = tokens * config.num_hidden_layers
+    delta_width = getattr(config, "linear_num_value_heads", 0) * getattr(config, "linear_value_head_dim", 0)
+    kept = itemsize * (16 * config.hidden_size + 4 * config.intermediate_size) + 96 * delta_width
+    if layer_tokens * kept < memory / 3:
         return "keep"
-    return "recompute" if column * config.hidden_size < memory / 6 else "offload"
+    return "recompute" if layer_tokens * itemsize * config.hidden_size < memory / 6 else "offload"

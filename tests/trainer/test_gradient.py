@@ -91,7 +91,7 @@ def test_recomputing_holds_only_each_layers_input(model, monkeypatch):
 
 def test_the_papers_model_offloads_only_its_long_rollouts():
     config = transformers.Qwen3_5TextConfig(hidden_size=5120, intermediate_size=17408, num_hidden_layers=64)
-    savings = [choose_saving(config, 2, tokens, 141 * 10**9) for tokens in (2000, 30_000, 131_072)]
+    savings = [choose_saving(config, 2, tokens, 141 * 10**9) for tokens in (800, 30_000, 131_072)]
     assert savings == ["keep", "recompute", "offload"]
 
 

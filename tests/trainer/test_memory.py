@@ -42,7 +42,7 @@ def flash(module, query, key, value, *_, **__):
     ), None
 
 
-@pytest.mark.parametrize(("index", "gigabytes"), [(0, 0), (3, 0)], ids=["delta-net", "attention"])
+@pytest.mark.parametrize(("index", "gigabytes"), [(0, 16.4), (3, 54.7)], ids=["delta-net", "attention"])
 def test_one_layer_of_the_27b_at_128k_tokens_peaks_where_the_docs_say(monkeypatch, index, gigabytes):
     monkeypatch.setattr(precision, "_CPU_HAS_BF16", True)
     AttentionInterface.register("shapes", flash)
@@ -66,4 +66,4 @@ def test_one_layer_of_the_27b_at_128k_tokens_peaks_where_the_docs_say(monkeypatc
         return watch.most
 
     small, large = peak(TOKENS), peak(2 * TOKENS)
-    assert (large - small) / TOKENS * 131_072 / 1e9 == pytest.approx(gigabytes, abs=0.5)
+    assert (large - small) / TOKENS * 131_072 / 1e9 == pytest.approx(gigabytes, rel=0.05)
