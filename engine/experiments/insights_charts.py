@@ -35,7 +35,7 @@ def draw(curves: Mapping[str, Sequence[Version]], out: Path) -> None:
     with style.figure(out / "insights") as (axes,):
         standing = [[_at(versions, time) for versions in scored.values()] for time in times]
         latest, best = ([fmean(pair[side] for pair in pairs) for pairs in standing] for side in (0, 1))
-        title = f"Mean over {len(scored):,} rollouts, each at 0 until its first plot"
+        title = f"Mean over rollouts (n = {len(scored):,}), each at 0 until its first plot"
         _lines(axes, title, times, latest, best)
     for name, versions in scored.items():
         with style.figure(out / "rollouts" / quote(name, safe=""), height=3.0) as (axes,):
