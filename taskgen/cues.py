@@ -159,7 +159,7 @@ def evidence(page: pymupdf.Page, box: Box, caption: str) -> dict[str, float]:
         "results": min(2, 0.5 * len(words) + 0.5 * bool(_RESULTS.search(opening))),
         "pictures": -1.5 * bool(_PICTURES.search(opening)),
         "drawn": -4.0 * bool(_DRAWN.search(opening)),
-        "words": -4.0 * (_written_share(page, box) > 0.33),
+        "words": -9.0 * (_written_share(page, box) > 0.33),
         "tones": -3.0 * (_tonal_share(colours) > 0.35),
     }
 

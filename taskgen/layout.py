@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import and_
 
 import msgspec
 import pymupdf
@@ -85,10 +87,10 @@ def _in_back_matter(
 
 
 def _ink(document: pymupdf.Document, page: int, sheet: Sheet, text: Text) -> list[Mark]:
-    alike = [other for other in (page - 2, page + 2) if 0 < other < len(text.pages)]
+    alike = [other for other in (page - 2, page + 2, page - 4, page + 4) if 0 < other < len(text.pages)]
     alike = [other for other in alike if document[other].rect == document[page].rect]
     upright = sheet.rows is text.pages[page]
-    neighbour = ink_of(document[alike[0]]) if alike and upright else None
+    neighbour = reduce(and_, (ink_of(document[other]) for other in alike[:2])) if alike and upright else None
     return sheet.figure_marks(text.running[page] if upright else [], neighbour)
 
 

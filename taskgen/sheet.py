@@ -90,7 +90,7 @@ class Sheet:
         return kind != "caption" and full_size and same_font and aligned and len(first.text) > 3
 
     def figure_marks(self, running: Sequence[Row], neighbour: Mask | None) -> list[Mark]:
-        """The marks that are no text, rule, frame or running head."""
+        """The marks that are no text, rule, frame or running head. `neighbour` is other pages' common ink."""
         captions = [row.box for caption in self.captions for row in caption.rows]
         covered = self._ink & False
         for box in [*self.walls, *captions, *(row.box for row in running)]:
@@ -100,7 +100,7 @@ class Sheet:
         feet = [row.box.y0 for row in running if row.baseline > page.height / 2]
         area = Box(page.x0, min(heads, default=0), page.x1, max(feet, default=page.y1))
         inner = Box(0.12 * page.x1, 0.12 * page.y1, 0.88 * page.x1, 0.88 * page.y1)
-        kept = []
+        kept, repeated = [], []
         for mark in self._marks:
             box = mark.box
             x, y = box.centre
@@ -116,6 +116,8 @@ class Sheet:
             if neighbour is not None and not box.meets(inner):
                 here = self._ink[window(box, SCALE)]
                 if (here & neighbour[window(box, SCALE)]).sum() > 0.8 * here.sum():
+                    repeated.append(box)
                     continue
             kept.append(mark)
-        return kept
+        tabs = [box for box in repeated if min(box.width, box.height) > 10]  # such as hold a page's number
+        return [mark for mark in kept if not any(tab.holds(mark.box) for tab in tabs)]

@@ -145,6 +145,15 @@ def test_a_table_that_is_called_a_figure_is_left_out():
     assert figure.left_out
 
 
+def test_a_numbered_tab_in_the_margin_is_no_part_of_the_plot():
+    box = Box(220, 70, 525, 260)
+    paper = Paper().plot(box).caption((220, 266, 525, 300)).new_page().new_page()
+    for page in paper.document:
+        page.draw_rect((532, 120, 556, 140), fill=(0, 0, 0))
+        page.insert_text((540, 134), str(page.number), color=(1, 1, 1))
+    assert only_plot(paper.bytes(), box).box.x1 < 526
+
+
 def test_a_publishers_frame_and_tint_are_no_part_of_the_plot():
     paper = Paper()
     paper.page.draw_rect((70, 242, 525, 470), color=(0, 0, 0), fill=(0.93, 0.93, 0.85))
