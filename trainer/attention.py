@@ -29,7 +29,8 @@ def banded(query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
     """For the CPU, where torch's kernel needs a whole mask once queries and keys differ in number."""
     groups, tokens, width = key.shape[1], *query.shape[2:]
     queries = (query[0].view(groups, -1, tokens, width).transpose(1, 2).float() * scaling).contiguous()
-    out: Tensor = _Banded.apply(queries, key[0].float().contiguous(), value[0].float().contiguous())
+    keys, values = key[0].float().contiguous(), value[0].float().contiguous()
+    out: Tensor = _Banded.apply(queries, keys, values)  # type: ignore[no-untyped-call]
     return out.transpose(0, 1).reshape(1, tokens, -1, width).to(query.dtype)
 
 

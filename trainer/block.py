@@ -72,7 +72,7 @@ class Block(nn.Module):
 
         state = this_pass.before[self.index] if this_pass.before else {}
         outs = []
-        for part in hidden.split(SEGMENT, dim=1) if hasattr(self.layer, "linear_attn") else [hidden]:
+        for part in torch.split(hidden, SEGMENT, dim=1) if hasattr(self.layer, "linear_attn") else [hidden]:
             if this_pass.saving == "keep" or not torch.is_grad_enabled():
                 out, state = run(part, state)
             else:

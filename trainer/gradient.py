@@ -50,7 +50,7 @@ class Gradient:
             if states and cut:
                 torch.autograd.backward(
                     [tensor for state in states for tensor in state.values()],
-                    [tensor.grad for state in cut for tensor in state.values()],  # type: ignore[misc]
+                    [tensor.grad for state in cut for tensor in state.values()],
                 )
         return totals / self._tokens
 

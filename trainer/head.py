@@ -45,5 +45,5 @@ class _Head(torch.autograd.Function):
 
 def score(hidden: Tensor, weight: Tensor, targets: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
     """Each target's log-probability and, where `hidden` needs a gradient, its distribution's entropy."""
-    logprobs, entropy = _Head.apply(hidden, weight, targets, temperature)
+    logprobs, entropy = _Head.apply(hidden, weight, targets, temperature)  # type: ignore[no-untyped-call]
     return logprobs, entropy

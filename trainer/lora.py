@@ -46,7 +46,7 @@ class LoraLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
         if self.enabled:
-            y: Tensor = _Adapted.apply(rows, self.weight, self.down, self.up, self.scale)
+            y: Tensor = _Adapted.apply(rows, self.weight, self.down, self.up, self.scale)  # type: ignore[no-untyped-call]
         else:
             y = (wide(rows) @ wide(self.weight).T).to(x.dtype)
         return (y if self.bias is None else y + self.bias).view(*x.shape[:-1], -1)

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed import PrefixStore, Store  # type: ignore[attr-defined]
+from torch.distributed.rendezvous import rendezvous
 
 from trainer.network import Network
 
@@ -31,17 +33,20 @@ class Ranks:
         if self.device.type == "cuda":
             self.device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
             torch.cuda.set_device(self.device)
-        store, self.rank, self.size = next(dist.rendezvous("env://", timeout=PATIENCE))
-        self._store = dist.PrefixStore(f"replica/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
+        store, self.rank, self.size = next(rendezvous("env://", timeout=PATIENCE))
+        self._store = PrefixStore(f"replica/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
         backend = "nccl" if self.device.type == "cuda" else "gloo"
         dist.init_process_group(
             backend, store=self._store, rank=self.rank, world_size=self.size, timeout=PATIENCE
         )
-        if self.rank:
-            threading.Thread(target=_end_with_store, args=(store.clone(),), daemon=True).start()
+        self._leaving = threading.Event()
+        self._watch = threading.Thread(target=self._end_with, args=(store.clone(),), daemon=True)
+        self._watch.start()
 
     def leave(self) -> None:
         if self.size > 1:
+            self._leaving.set()
+            self._watch.join()
             dist.barrier()
             dist.destroy_process_group()
 
@@ -81,12 +86,10 @@ class Ranks:
         for tensor in tensors if self.size > 1 else ():
             dist.broadcast(tensor, 0)
 
-
-def _end_with_store(store: dist.Store) -> None:
-    """The store ends with rank 0's launcher. NCCL would not notice until its patience ran out."""
-    try:
-        while True:
-            store.check(["alive"])
-            time.sleep(0.5)
-    except dist.DistError:
-        os._exit(1)
+    def _end_with(self, store: Store) -> None:
+        """The store ends with rank 0's launcher. NCCL would not notice until its patience ran out."""
+        try:
+            while not self._leaving.wait(0.5):
+                store.check(["alive"])
+        except dist.DistError:
+            os._exit(1)

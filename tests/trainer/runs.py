@@ -73,8 +73,8 @@ def train_here(folder, model, batches, **train):
         return steps_of(log)
 
 
-def start_trainer(folder, **environment):
-    command, environment = [sys.executable, "-m", "trainer", folder], os.environ | ENVIRONMENT | environment
+def start_trainer(folder, launcher=(sys.executable,), **environment):
+    command, environment = [*launcher, "-m", "trainer", folder], os.environ | ENVIRONMENT | environment
     return subprocess.Popen(command, cwd=ROOT, env=environment, stderr=subprocess.PIPE, text=True)
 
 

@@ -1,5 +1,6 @@
 """The trainer as the engine starts it: real processes, alone and as two ranks."""
 
+import contextlib
 import sys
 
 import anyio
@@ -58,18 +59,12 @@ async def test_a_killed_trainer_is_replaced_and_no_step_is_lost_or_repeated(llam
 
 
 @pytest.mark.anyio
-async def test_two_ranks_take_the_steps_of_one_and_leave_nothing_when_cancelled(hybrid, tmp_path):
+async def test_two_ranks_resume_a_run_and_take_the_steps_that_one_would(hybrid, tmp_path):
     train_here(tmp_path, hybrid, [1])
-    with started(tmp_path, hybrid, "vllm", steps=4, updates_per_batch=2, launcher=runs.torchrun()) as log:
-        async with anyio.create_task_group() as group:
-            group.start_soon(supervise, tmp_path, settings(log))
-            close_batch(log, 2)  # three rollouts, so one rank idles in the last round
-            close_batch(log, 3, scores=(0.1, 0.2, 0.9, 0.5))
-            await until(lambda: len(steps_of(log)) == 3)
-            processes = trainers(tmp_path)
-            group.cancel_scope.cancel()
-        assert len(processes) == 3
-        assert have_ended(processes)
+    with started(tmp_path, hybrid, "vllm", steps=3, updates_per_batch=2, launcher=runs.torchrun()) as log:
+        close_batch(log, 2)  # three rollouts, so one rank idles in the last round
+        close_batch(log, 3, scores=(0.1, 0.2, 0.9, 0.5))
+        await supervise(tmp_path, settings(log))
         assert [step.machine["ranks"] for step in steps_of(log)] == ["1", "2", "2"]
         assert len(log.events(ProbeMade)) == 1
     retrain(Reader(tmp_path), result := Audit())
@@ -77,22 +72,35 @@ async def test_two_ranks_take_the_steps_of_one_and_leave_nothing_when_cancelled(
     assert float(result.notes[-1].split()[-1].rstrip(".")) < 1e-3
 
 
-def test_a_trainer_ends_in_mid_step_with_its_writer(llama, tmp_path):
+def test_all_ranks_end_in_mid_step_with_their_writer(llama, tmp_path):
     endless = {"from_step": 2, "train": {"updates_per_batch": 10**6}}
-    with started(tmp_path, llama, steps=2, stages=(endless,)) as log:
-        trainer = start_trainer(tmp_path)
-        close_batch(log, 1)
-        close_batch(log, 2)
-        wait_until(lambda: steps_of(log))
-        busy = psutil.Process(trainer.pid)
-        enough = busy.cpu_times().user + 0.3
-        wait_until(lambda: busy.cpu_times().user > enough)
-    with trainer, started(tmp_path, llama, steps=2) as log:
-        try:
-            assert trainer.wait(60) == 1
-        finally:
-            trainer.kill()
-        assert len(steps_of(log)) == 1
+    with contextlib.ExitStack() as stack:
+        with started(tmp_path, llama, steps=2, stages=(endless,)) as log:
+            launcher = stack.enter_context(start_trainer(tmp_path, runs.torchrun()))
+            stack.callback(launcher.terminate)
+            close_batch(log, 1)
+            close_batch(log, 2)
+            wait_until(lambda: steps_of(log))
+            processes = trainers(tmp_path)
+            enough = processes[-1].cpu_times().user + 0.3
+            wait_until(lambda: processes[-1].cpu_times().user > enough)
+        with started(tmp_path, llama, steps=2) as log:
+            launcher.communicate(timeout=200)
+            assert (len(processes), have_ended(processes), len(steps_of(log))) == (3, True, 1)
+
+
+@pytest.mark.anyio
+async def test_ctrl_c_ends_even_a_launchers_child_that_ignores_sigterm(llama, tmp_path):
+    launcher = ("sh", "-c", '(trap "" TERM; sleep 600; :) & wait')
+    with started(tmp_path, llama, launcher=launcher) as log:
+        async with anyio.create_task_group() as group:
+            group.start_soon(supervise, tmp_path, settings(log))
+            await until(lambda: len(trainers(tmp_path)) >= 2 and trainers(tmp_path)[1].children())
+            shell = trainers(tmp_path)[0]
+            processes = [shell, *shell.children(recursive=True)]
+            group.cancel_scope.cancel()
+    assert len(processes) == 3
+    await until(lambda: have_ended(processes))
 
 
 def test_a_slow_starter_never_joins_the_next_writer(llama, tmp_path):
