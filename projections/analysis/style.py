@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.patheffects import Normal
 from matplotlib.text import Text
@@ -30,8 +31,12 @@ def figure(
     rows = -(-panels // columns)
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        sheet = Figure((WIDTH, rows * height), layout="constrained")
+        layout = ConstrainedLayoutEngine()
+        sheet = Figure((WIDTH, rows * height), layout=layout)
         yield [sheet.add_subplot(rows, columns, at + 1) for at in range(panels)]
+        # Left to `savefig`, the layout would cost another drawing for each format.
+        layout.execute(sheet)
+        sheet.set_layout_engine(None)
         stem.parent.mkdir(parents=True, exist_ok=True)
         for form in formats:
             if (
@@ -40,7 +45,6 @@ def figure(
                 for text in sheet.findobj(Text):
                     text.set_path_effects([Normal()])
             sheet.savefig(stem.with_name(f"{stem.name}.{form}"), metadata=_UNDATED.get(form))
-            sheet.set_layout_engine("none")  # laying out is half the work, and once is enough
 
 
 def label(text: str, longest: int = 36) -> str:
