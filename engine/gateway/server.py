@@ -120,6 +120,7 @@ async def open_gateway(settings: Settings, work: Path, budget: Budget) -> AsyncI
                 yield gateway
             finally:
                 server.close()
+                gateway.socket.unlink(missing_ok=True)
                 tasks.cancel_scope.cancel()
     except BaseExceptionGroup as group:
         if len(group.exceptions) > 1:

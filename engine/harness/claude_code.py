@@ -52,7 +52,7 @@ async def drive(actor: Actor, brief: Brief, sandbox: Sandbox, models: Models) ->
 
 def launch_for(gate: Gate, brief: Brief) -> Launch:
     table, usual = brief.settings, gate.environment()
-    command = ["claude", "--print", "--output-format=stream-json", "--verbose", f"--model={table.model_name}"]
+    command = ["claude", "--print", f"--model={table.model_name}"]
     command += ["--dangerously-skip-permissions", f"--append-system-prompt-file={HOME}/system.md"]
     command += [f"--effort={table.effort}"] if table.effort else []
     command += [] if gate.hosted_tools else ["--disallowedTools=WebSearch"]

@@ -71,13 +71,8 @@ def launch(
         **{f"features.{name}": False for name in _FEATURES_OFF},
         **(more or {}),
     }
-    command = [
-        "codex",
-        "exec",
-        "--json",
-        "--skip-git-repo-check",
-        "--dangerously-bypass-approvals-and-sandbox",
-    ]
+    command = ["codex", "exec", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"]
+    command += [] if purpose == HARNESS else ["--json"]
     return Launch(
         start=[*command, *options, "--", "-"],
         resume=[*command, "resume", "--last", "--all", *options, "--", "-"],

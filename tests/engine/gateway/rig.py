@@ -19,6 +19,7 @@ from events.rollout import RolloutStarted
 from events.settings import Settings
 from projections.rollout import Rollout
 from projections.views import VIEWS
+from tests.scripted import Scripted
 
 
 class Deadlines:
@@ -74,13 +75,7 @@ class Host(ThreadingHTTPServer):
         self.respond, self.requests = respond, []
         self.url = f"http://{address}:{self.server_port}"
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
+    __enter__, __exit__ = Scripted.__enter__, Scripted.__exit__
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -3,7 +3,7 @@
 import json
 
 from events.judging import DIMENSIONS
-from tests.engine.harness.rig import answer, equip
+from tests.engine.harness.rig import Signal, answer, equip
 from tests.scripted import say, shell, turns
 
 JUDGE = ["judge.harness=codex", "judge.model=openai/gpt-5.5"]
@@ -20,7 +20,7 @@ def test_an_invalid_verdict_is_sent_back_and_a_draw_with_none_is_tried_again(lab
     equip(lab).server.raw["gpt-5.5"] = judge
     lab.run(*JUDGE)
     assert lab.column("SELECT reward FROM rollouts") == [0.25]
-    assert lab.column("SELECT weight FROM turns ORDER BY turn") == [0.5, 1.5]
+    assert lab.column("SELECT round(weight, 6) FROM turns ORDER BY turn") == [0.5, 1.5]
     assert [sent.turn for sent in lab.server.asked("gpt-5.5")] == [0, 1, 2, 3, 0, 1]
     assert "no valid answer in 4 tries" in lab.column("SELECT data FROM events WHERE type = 'draw_ended'")[0]
 
@@ -100,3 +100,23 @@ def test_a_codex_that_does_not_run_stops_the_run_before_the_agent_is_paid_for(la
     lab.env["REPLICA_AGENTS_BIN"] = str(tmp_path)
     assert "`codex` does not run in the sandbox (Broken.)" in lab.run(*JUDGE, status=1).stderr
     assert not lab.server.requests
+
+
+def test_a_draw_goes_on_after_a_crash_of_the_engine(lab):
+    reached, crashed = Signal(), Signal()
+
+    def judge(sent):
+        if not sent.turn:
+            return sent.run("cat writeup.md")
+        reached.set()
+        crashed.awaited()
+        return answer(sent, 0.25 if "Notes." in sent.last else 0)
+
+    equip(lab).server.raw["gpt-5.5"] = judge
+    with lab.start(*lab.run_args(*JUDGE)) as engine:
+        reached.awaited()
+        engine.kill()
+    crashed.set()
+    lab.run(*JUDGE)
+    assert lab.column("SELECT reward FROM rollouts") == [0.25]
+    assert [sent.turn for sent in lab.server.asked("gpt-5.5")] == [0, 1, 1]

@@ -14,6 +14,7 @@ PLOT = (
     "python -c 'import pymupdf; p = pymupdf.open().new_page(); p.draw_polyline([(0, 0), (9, 80), (99, 99)]); "
     'p.get_pixmap().save("plot.png")\' && echo drawn'
 )
+PATCH = "apply_patch <<'END'\n*** Begin Patch\n*** Add File: writeup.md\n+Notes.\n*** End Patch\nEND"
 # All that a process in the sandbox can read of its own and of the others' surroundings.
 SEARCH = (
     "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' '\\n' > /tmp/seen; "
@@ -44,7 +45,10 @@ def assert_no_key_leaked(lab):
 
 def test_an_agent_delegates_to_codex_and_three_codex_draws_judge_the_plot(lab, kind):
     equip(lab, kind)
-    lab.server.raw = {"gpt-5.5": commands(PLOT, SEARCH, then="The plot is saved."), "codex-judge": judge}
+    lab.server.raw = {
+        "gpt-5.5": commands(PLOT, SEARCH, PATCH, then="The plot is saved."),
+        "codex-judge": judge,
+    }
     lab.server.scripts["agent"] = turns(say("", shell('python coding_agent.py "Draw it."')))
     lab.run(*as_tool(lab, "gpt-5.5"), "coding_agent.effort=xhigh", *JUDGE, "judge.draws=3")
 
@@ -57,19 +61,20 @@ def test_an_agent_delegates_to_codex_and_three_codex_draws_judge_the_plot(lab, k
         "drawn",
         "keys 0",
         "The plot is saved.",
-        "999970 of",
+        "999960 of",
+        "Patch completed: add",
     ):
         assert part in transcript
     assert lab.sql("SELECT role, requests, output_tokens FROM costs ORDER BY 1") == [
         ("agent", 2, 20),
-        ("coding_agent", 3, 30),
+        ("coding_agent", 4, 40),
         ("judge", 6, 60),
     ]
     assert {sent["reasoning"]["effort"] for sent in lab.server.asked("gpt-5.5")} == {"xhigh"}
     assert "coding_agent.py" in lab.server.asked("agent")[0].text
     steps = [json.loads(data) for data in lab.column("SELECT data FROM events WHERE role = 'coding_agent'")]
     assert steps[0]["heard"] == [{"role": "user", "text": "Draw it."}]
-    assert "drawn" in steps[1]["heard"][0]["text"] and steps[2]["reply"]["text"] == "The plot is saved."
+    assert "drawn" in steps[1]["heard"][0]["text"] and steps[3]["reply"]["text"] == "The plot is saved."
 
     first = lab.server.asked("codex-judge")[0]
     (url,) = [part["image_url"] for part in first.history[-1]["content"] if "image_url" in part]
