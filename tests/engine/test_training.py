@@ -93,7 +93,9 @@ def test_a_resumed_run_keeps_its_place_in_the_epoch_and_finishes_its_evaluation(
     school.run(*changes)
     everything = "SELECT rollout_id, attempt, turns, reward IS NULL FROM rollouts ORDER BY ALL"
     assert school.sql(everything) == school.sql(everything, school.folder / "unbroken")
-    assert school.column("SELECT step FROM steps ORDER BY seq") == [1, 2, 3, 4]
+    # The stop may interrupt all of a batch's calls, which leaves it nothing to learn.
+    steps = "SELECT step FROM steps UNION ALL SELECT step FROM skipped_steps ORDER BY step"
+    assert school.column(steps) == [1, 2, 3, 4]
     assert school.seen["eval2.held.0"] == "adapter 2"
 
 
