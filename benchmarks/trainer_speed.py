@@ -30,7 +30,7 @@ from projections.adapter import base_revision, default_dtype
 from projections.batch import Trajectory
 from projections.rewards import advantage
 
-TRAIN = TrainSettings(lora_rank=16)
+TRAIN = TrainSettings(lora_rank=16, max_grad_norm=1e9)  # clipping would hide a difference in scale
 CUDA = torch.cuda.is_available()
 AGREEMENT = {"float32": 1e-3, "bfloat16": 0.15}  # the largest relative error between the two gradients
 
