@@ -10,6 +10,7 @@ from engine import resume, workspace
 from engine.briefing import agent_brief, templates
 from engine.cluster import open_cluster
 from engine.config import model_tables, needs_rubric, rubric_writer
+from engine.gateway.addresses import Listed
 from engine.groups import Groups
 from engine.judge.materials import store_files
 from engine.launch import explain, launch
@@ -29,6 +30,7 @@ from events.run import FORMAT, RunFinished, RunStarted, RunStopped
 from events.settings import ModelSettings, Settings
 from events.task import TaskAdded
 from events.training import AdapterAdopted, ProbeMade
+from projections import tensorboard
 from projections.ledger import Ledger
 from projections.stages import all_stages
 from projections.views import VIEWS
@@ -45,6 +47,9 @@ class Run:
         self.tasks = select(every_task, settings)
         self.test_tasks: list[Task] = max((held_out(every_task, stage) for stage in stages), key=len)
         self.texts = templates(settings)
+        Listed.of(settings.sandbox.allow_hosts)
+        if settings.train and settings.train.tensorboard:
+            tensorboard.check_installed()
         first = self.tasks[0]
         blank = TaskAdded(
             task_id=first.id, version=0, info=first.info, caption=first.caption, paper="", gold=""

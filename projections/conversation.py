@@ -39,6 +39,7 @@ class Conversation(msgspec.Struct, frozen=True):
     digested: int = 0  # how many messages `digest` covers
     end_reason: EndReason | None = None
     end_detail: str = ""
+    model: str = ""  # that took the last turn
 
     @property
     def turns(self) -> int:
@@ -151,6 +152,7 @@ def _after_turn(state: Conversation, event: TurnTaken) -> Conversation:
         misses=state.misses + (state.opened.answer_tool is not None and not message.calls),
         digest=event.prompt_digest,
         digested=len(state.messages),
+        model=usage.model,
     )
 
 

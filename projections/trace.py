@@ -1,5 +1,6 @@
 """The agent's work as a judge reads it: numbered turns, with no word of which model or harness it was."""
 
+import re
 from collections.abc import Iterator
 
 from projections.conversation import Conversation
@@ -31,6 +32,12 @@ def _passages(conversation: Conversation) -> Iterator[tuple[str, str]]:
             yield "Called:", f"{call.name} {call.arguments}"
 
 
+def _unnamed(text: str, model: str) -> str:
+    own = model.rpartition("/")[2]  # with no digit it may be an ordinary word
+    names = [re.escape(own)] if re.search(r"\d", own) and len(own) > 3 else []
+    return re.sub("|".join([*names, "claude[ _-]code", "claude", "codex"]), "agent", text, flags=re.I)
+
+
 def trace(state: Rollout, limit: int) -> str:
     """At most about `limit` characters. The longest passages are cut first, and no turn is dropped."""
     if (agent := state.agent) is None:
@@ -43,7 +50,8 @@ def trace(state: Rollout, limit: int) -> str:
     )
     # Every line is quoted, so that nothing the agent wrote can pass for a heading of ours.
     passages = [
-        (title, "\n".join(f"> {line}" for line in text.splitlines())) for title, text in _passages(agent)
+        (title, "\n".join(f"> {line}" for line in _unnamed(text, agent.model).splitlines()))
+        for title, text in _passages(agent)
     ]
     each = max(limit, 1)
     while True:
