@@ -51,7 +51,7 @@ def _call(block: str, tools: Sequence[Tool]) -> tuple[str, str]:
     try:
         if function := _FUNCTION.match(block):
             name, body, rest = function.groups()
-            types = next((tool.parameters.get("properties", {}) for tool in tools if tool.name == name), {})
+            types = {tool.name: tool.parameters for tool in tools}.get(name, {}).get("properties", {})
             arguments = {key: _typed(value, types.get(key, {})) for key, value in _parameters(body, types)}
         else:
             body, _, rest = block.removeprefix("<tool_call>").rpartition("</tool_call>")
