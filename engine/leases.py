@@ -8,6 +8,7 @@ import anyio
 
 from engine import gpus as hardware
 from engine.gpus import Device
+from engine.sandbox.seam import WorkspaceLost
 from events.errors import BadInput, Stopped
 from events.event import Event
 from events.leases import DeviceRetired, LeaseGranted, LeaseReturned
@@ -15,6 +16,12 @@ from events.log.seam import Log
 from events.settings import SandboxSettings, seconds
 
 Holder = tuple[str, str]
+_CHECK_SECONDS = 60.0
+_SILENT = "it did not answer for a minute"
+
+
+class DeviceFailed(WorkspaceLost):
+    """A device broke while it was held, so the work done with it says nothing about its holder."""
 
 
 def usable_devices(settings: SandboxSettings) -> list[Device]:
@@ -90,9 +97,12 @@ class Leases:
 
     @contextlib.asynccontextmanager
     async def hold(
-        self, rollout_id: str, actor: str, *, judge: bool, gpus: int | None = None
+        self, rollout_id: str, actor: str, *, judge: bool, gpus: int | None = None, repeatable: bool = False
     ) -> AsyncIterator[tuple[str, ...]]:
-        """Wait for devices and give their UUIDs. `gpus` asks for so many whole GPUs."""
+        """Wait for devices and give their UUIDs. `gpus` asks for so many whole GPUs.
+
+        They are checked again on return. If one has failed, `repeatable` work ends in `DeviceFailed`.
+        """
         if not self._has_devices or gpus == 0:
             yield ()
             return
@@ -104,6 +114,11 @@ class Leases:
             if not inherited:
                 await self._log.append(LeaseGranted(rollout_id=rollout_id, actor=actor, devices=devices))
             yield devices
+            problems = {uuid: await self._check(uuid) for uuid in devices}
+            for uuid, problem in problems.items():
+                # A program can keep a driver from answering, and must not gain another try by it.
+                if repeatable and problem and problem != _SILENT:
+                    raise DeviceFailed(f"its device {uuid} failed: {problem}")
         finally:
             await self._return({(rollout_id, actor): devices})
 
@@ -139,7 +154,7 @@ class Leases:
                     f"{self._total(request.slices)} are sound. Check `nvidia-smi`, or lower `sandbox.gpu` or "
                     "the task's `gpus`, and run the same command again."
                 )
-            passed = all([await self._check(uuid) for uuid in request.devices])
+            passed = not any([await self._check(uuid) for uuid in request.devices])
             return request.devices if passed else ()
         finally:
             if request in self._waiting:
@@ -147,14 +162,15 @@ class Leases:
             if not passed:
                 self._release(request.devices)
 
-    async def _check(self, uuid: str) -> bool:
-        problem: str | None = "it did not answer for a minute"
-        with anyio.move_on_after(60):
+    async def _check(self, uuid: str) -> str | None:
+        """Retire the device if it has a problem, and give that."""
+        problem: str | None = _SILENT
+        with anyio.move_on_after(_CHECK_SECONDS):
             problem = await anyio.to_thread.run_sync(hardware.problem_with, uuid, abandon_on_cancel=True)
         if problem:
             del self._sound[uuid]
             await self._log.append(DeviceRetired(device=uuid, problem=problem))
-        return not problem
+        return problem
 
     def _release(self, devices: Sequence[str]) -> None:
         """Free these, and serve those who wait. None overtakes another, so no large request starves."""

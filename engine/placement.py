@@ -33,12 +33,16 @@ class Placement:
         self, actor: Actor, settings: Settings, spec: Spec, gpus: int | None
     ) -> AsyncIterator[Sandbox]:
         """`settings` are those in force for the actor, and `gpus` is the task's own budget."""
-        rollout_id = actor.rollout.state.started.rollout_id
+        started, judge = actor.rollout.state.started, actor.name != AGENT
+        # Only a first try is repeated for a failed device, so breaking devices leaves no rollout unscored.
+        first = actor.name.endswith("/0") if judge else started.attempt == 1
         gate = self.gateway.gate(actor, settings) if needs_gate(actor, settings) else None
         if gate:
             spec = replace(spec, env=gate.environment() | dict(spec.env), gateway=self.gateway.socket)
         async with (
-            self.leases.hold(rollout_id, actor.name, judge=actor.name != AGENT, gpus=gpus) as devices,
+            self.leases.hold(
+                started.rollout_id, actor.name, judge=judge, gpus=gpus, repeatable=first
+            ) as devices,
             self.sandboxes.open(replace(spec, devices=tuple(devices))) as sandbox,
             self.gateway.admit(gate, sandbox) if gate else contextlib.nullcontext(),
         ):

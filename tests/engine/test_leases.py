@@ -1,6 +1,7 @@
 """NVML is scripted here, with the real library's names and errors."""
 
 import asyncio
+import threading
 from unittest import mock
 
 import anyio
@@ -11,11 +12,13 @@ from hypothesis import strategies as st
 
 from engine import gpus
 from engine.gpus import Device
-from engine.leases import Leases, open_leases, usable_devices
+from engine.leases import DeviceFailed, Leases, open_leases, usable_devices
 from events.errors import BadInput, Stopped
 from events.leases import DeviceRetired, LeaseGranted, LeaseReturned
 from events.log.seam import open_log
 from events.settings import SandboxSettings
+from tests.lab import ROOT
+from tests.scripted import say, verdict
 
 pytestmark = pytest.mark.anyio
 
@@ -129,6 +132,57 @@ async def test_a_device_that_fails_its_check_is_leased_no_more(broken, log):
         with pytest.raises(Stopped, match="0 are sound"):
             await leases.hold("r", "agent", judge=False).__aenter__()
     assert [event.device for event in await log.events(DeviceRetired)] == ["MIG-0", "MIG-2"]
+
+
+async def test_a_device_that_fails_while_held_is_retired_and_returned(broken, log):
+    async with open_leases(SandboxSettings(), log) as leases:
+        with pytest.raises(DeviceFailed, match="MIG-0"):
+            async with leases.hold("r", "agent", judge=False, repeatable=True) as held:
+                broken.update(held)
+    events = await log.events(LeaseGranted, DeviceRetired, LeaseReturned)
+    assert list(map(type, events)) == [LeaseGranted, DeviceRetired, LeaseReturned]
+
+
+async def test_keeping_the_driver_from_answering_gains_no_second_try(broken, log, monkeypatch):
+    over = threading.Event()
+    async with (
+        open_leases(SandboxSettings(), log) as leases,
+        leases.hold("r", "agent", judge=False, repeatable=True),
+    ):
+        monkeypatch.setattr("engine.leases._CHECK_SECONDS", 0.01)
+        monkeypatch.setattr(gpus, "problem_with", lambda uuid: over.wait(60))
+    over.set()
+    assert [event.device for event in await log.events(DeviceRetired)] == ["MIG-0"]
+
+
+SCRIPTED_GPUS = """
+import pathlib
+from engine import gpus
+
+def problem_with(uuid, fault=pathlib.Path("fault")):
+    return (fault.unlink() or "GPU is lost") if fault.exists() else None
+
+gpus.find_devices = lambda: [gpus.Device(f"GPU-{n}", n, f"GPU-{n}") for n in range(5)]
+gpus.device_files = lambda uuids: []
+gpus.problem_with = problem_with
+"""
+
+
+def test_work_whose_device_failed_is_done_again_once_and_then_scored_as_it_is(lab):
+    """Every device fails under whoever holds it."""
+    scores = iter([0.0, 0.75])
+
+    def breaking(script):
+        return lambda asked: (lab.folder / "fault").touch() or script(asked)
+
+    (lab.folder / "sitecustomize.py").write_text(SCRIPTED_GPUS)
+    lab.env["PYTHONPATH"] = f"{lab.folder}:{ROOT}"
+    lab.server.scripts["agent"] = breaking(lambda asked: say("Done."))
+    lab.server.scripts["judge"] = breaking(lambda asked: verdict(next(scores), [1] * asked.weights_wanted))
+    lab.run("sandbox.gpu=auto")
+    assert lab.sql("SELECT attempt, end_reason, reward FROM rollouts") == [(2, "finished", 0.75)]
+    retired = lab.column("SELECT data ->> 'device' FROM events WHERE type = 'device_retired' ORDER BY 1")
+    assert retired == [f"GPU-{n}" for n in range(4)]
 
 
 async def test_judges_go_before_rollouts_that_have_waited_longer(broken, log):
