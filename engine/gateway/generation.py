@@ -247,7 +247,7 @@ class Generation:
     def _add(self, item: dict[str, Any] | None) -> None:
         """Put an item at the end of a Responses stream."""
         if item:
-            events = replies.split(self._data)
+            events = [event for event in replies.split(self._data) if isinstance(event.get("type"), str)]
             events.insert(-1, {"type": "response.output_item.done", "item": item})
             lines = (b"event: %s\ndata: %s\n\n" % (event["type"].encode(), encode(event)) for event in events)
             self._data = bytearray().join(lines)

@@ -136,7 +136,11 @@ def messages(events: list[Body]) -> Reading:
         "\n\n".join(block["text"] for block in blocks.values() if block.get("text")),
         reasoning="\n\n".join(block["thinking"] for block in blocks.values() if block.get("thinking")),
         calls=tuple(
-            ToolCall(block["id"], block["name"], block.get("partial_json") or json.dumps(block["input"]))
+            ToolCall(
+                str(block["id"]),
+                str(block["name"]),
+                str(block.get("partial_json") or json.dumps(block["input"])),
+            )
             for block in blocks.values()
             if block["type"] == "tool_use"
         ),

@@ -26,7 +26,9 @@ _NAMES = {
 _NAMES |= {"Grep": "grep_files", "TaskOutput": "job_output", "TaskStop": "kill_job", "Agent": "spawn_agent"}
 _NAMES |= {"WebFetch": "web_fetch", "WebSearch": "web_search", "ToolSearch": "tool_search"}
 _KEYS = {"run_in_background": "background", "timeout": "timeout_ms", "task_id": "job_id"}
-_REMINDER = re.compile(r"\s*<system-reminder>.*?</system-reminder>", re.DOTALL)
+# These run on the engine's loop over the agent's text, so neither may scan a stretch of it twice.
+_REMINDER = re.compile(r"(?<!\s)\s*+<system-reminder>.*?</system-reminder>", re.DOTALL)
+_NEWS = re.compile(r"<(summary|result)>(.*?)(?:</\1>|\Z)", re.DOTALL)
 _MODELS = ["ANTHROPIC_SMALL_FAST_MODEL", "CLAUDE_CODE_SUBAGENT_MODEL"]
 _MODELS += [f"ANTHROPIC_DEFAULT_{size}_MODEL" for size in ("HAIKU", "SONNET", "OPUS", "FABLE")]
 _ENVIRONMENT = {
@@ -102,7 +104,7 @@ def result(message: Message) -> Result:
 def job_news(message: Message) -> str | None:
     if message.role == "tool" or "<task-notification>" not in message.text:
         return None
-    return "\n".join(text for _, text in re.findall(r"<(summary|result)>(.*?)</\1>", message.text, re.DOTALL))
+    return "\n".join(text for _, text in _NEWS.findall(message.text))
 
 
 def await_job(history: Sequence[Message]) -> dict[str, Any] | None:

@@ -119,6 +119,11 @@ class Transcript:
     def say(self, text: str) -> None:
         print(f"[{time.monotonic() - self.began:6.1f} s] {text}", flush=True)
 
+    def read(self, line: bytes) -> None:
+        """A line that is no event of the shape that we know is passed over."""
+        with contextlib.suppress(ValueError, LookupError, AttributeError, TypeError, RecursionError):
+            self.show(json.loads(line))
+
     def show(self, event: dict[str, Any]) -> None:
         item = event.get("item", {})
         match event.get("type"), item.get("type"):
@@ -147,8 +152,7 @@ def delegate(prompt: bytes, arguments: argparse.Namespace, gateway: dict[str, An
         assert process.stdout
         try:
             for line in lines_until(process.stdout, gateway["clock"] + arguments.timeout, arguments.timeout):
-                with contextlib.suppress(ValueError, LookupError, AttributeError):
-                    transcript.show(json.loads(line))
+                transcript.read(line)
             code = process.wait()
         except TimeoutError:
             transcript.say("Stopped at the deadline. The next call continues this conversation.")
