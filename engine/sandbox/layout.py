@@ -3,6 +3,7 @@
 import glob
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,13 +71,19 @@ class Layout:
     def _add_python(self) -> None:
         """An environment of our own making, where `pip install` goes to the agent's home and comes first."""
         python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+        version = f"python{sys.version_info[0]}.{sys.version_info[1]}"
+        home = os.path.realpath(os.path.expanduser("~"))
         for prefix in {sys.base_prefix, os.path.realpath(sys.base_prefix)} - {"/usr", "/usr/local"}:
-            for part in _PREFIX_PARTS:
+            parts: Sequence[str] = _PREFIX_PARTS
+            if os.path.realpath(prefix) in (home, os.path.realpath(f"{home}/.local")):
+                # The user's own scripts and keyrings lie here too.
+                own = (f"bin/{version}", f"include/{version}*", f"lib*/{version}*", "lib*/*.so*")
+                parts = [part for pattern in own for part in glob.glob(pattern, root_dir=prefix)]
+            for part in parts:
                 self._show(f"{prefix}/{part}")
         packages = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
         shown = {f"{OURS}/packages/{rank}": path for rank, path in enumerate(filter(os.path.isdir, packages))}
         self._shown |= {inside: os.path.realpath(path) for inside, path in shown.items()}
-        version = f"python{sys.version_info[0]}.{sys.version_info[1]}"
         self._links |= {f"{OURS}/bin/{name}": python for name in ("python", "python3", version)}
         pip = f'#!/bin/sh\nexec {OURS}/bin/python -m pip "$@"\n'
         self._files |= {
