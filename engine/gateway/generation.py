@@ -150,7 +150,9 @@ class Generation:
         except Unavailable as error:
             if self._exchange.answered:
                 raise Rejected(str(error)) from None
-            self._waiting.enter_context(self._gate.waiting(since))
+            # Or requests that break a healthy server would stop the clock for as long as the agent liked.
+            if self._is_turn or not error.suspect or not await self._upstream.is_healthy():
+                self._waiting.enter_context(self._gate.waiting(since))
             raise
 
     async def _ask(self) -> Reply:

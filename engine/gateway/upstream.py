@@ -83,6 +83,13 @@ class Upstream:
             return Rejected(f"HTTP {status}: {without_key(body, self.key)[:400]}")
         return error
 
+    async def is_healthy(self) -> bool:
+        try:
+            await self._try()
+        except (Unavailable, Rejected):
+            return False
+        return True
+
     async def _try(self) -> None:
         path, body = apis.trial(self._api, self._table)
         async with self.post(path, encode(body), {}) as response:

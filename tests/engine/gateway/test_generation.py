@@ -223,6 +223,17 @@ async def test_a_wrong_key_or_model_or_no_credit_stops_the_run(tmp_path, provide
     assert KEY not in str(stopped.value)
 
 
+async def test_a_request_that_breaks_a_healthy_server_does_not_stop_the_clock(tmp_path, provider):
+    respond, failures, held = provider.respond, [(500, {"error": "Broken."})] * 2, []
+    provider.respond = lambda request: (
+        failures.pop() if failures and b"Say OK." not in request.data else respond(request)
+    )
+    async with inside(tmp_path, models=provider.models) as box:
+        box.deadlines.hold = lambda: held.append(len(failures))
+        assert (await box.chat()).status_code == 200
+    assert not failures and held == [2]  # only for its place in the queue
+
+
 async def test_a_request_worded_to_fail_like_a_wrong_key_cannot_stop_the_run(tmp_path, provider):
     good = provider.respond
     provider.respond = lambda r: (
