@@ -15,7 +15,14 @@ from events.settings import SandboxSettings
 if TYPE_CHECKING:
     from engine.sandbox.policy import Policy
 
-_PROBE = 'python -c "" && for path; do test -r "$path" || { echo "$path is not readable" >&2; exit 1; }; done'
+_PROBE = (
+    'python -c "$0" && for path; do test -r "$path" || { echo "$path is not readable" >&2; exit 1; }; done'
+)
+# Packages that root installed under a strict umask are there, and closed to the agent.
+_PACKAGES = (
+    "from importlib.util import find_spec; import sys; "
+    "getattr(find_spec('numpy'), 'origin', None) or sys.exit('the Python packages are not readable')"
+)
 
 
 @contextlib.asynccontextmanager
@@ -74,7 +81,7 @@ async def _probe(kind: str, sandboxes: Sandboxes, rules: "Policy") -> None:
     (folder / "home").mkdir(parents=True)
     try:
         async with sandboxes.open(Spec(folder=folder)) as sandbox:
-            argv = ["bash", "-c", _PROBE, "probe", *rules.mounts]
+            argv = ["bash", "-c", _PROBE, _PACKAGES if kind == "local" else "", *rules.mounts]
             *_, end = [item async for item in sandbox.stream("probe", argv, 120)]
     except Stopped as problem:
         if kind == "docker":

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from engine import gpus
 from engine.sandbox.checks import checks
-from engine.sandbox.choose import open_sandboxes
+from engine.sandbox.choose import _PACKAGES, open_sandboxes
 from engine.sandbox.connection import short_address
 from engine.sandbox.guest.wire import pack
 from events.errors import Stopped
@@ -100,6 +100,19 @@ async def test_a_mount_that_the_agent_cannot_read_stops_the_run_at_once(tmp_path
     (tmp_path / "private").mkdir(mode=0)
     with pytest.raises(Stopped, match="/data is not readable"):
         async with lone_agent("local", tmp_path, mounts={"/data": str(tmp_path / "private")}):
+            pass
+
+
+async def test_packages_that_the_agent_cannot_read_stop_the_run_at_once(tmp_path, monkeypatch):
+    (closed := tmp_path / "site-packages/closed").mkdir(parents=True)
+    (closed / "__init__.py").touch()
+    monkeypatch.syspath_prepend(closed.parent)
+    # The machine's own Python may have a numpy of its own.
+    monkeypatch.setattr("engine.sandbox.choose._PACKAGES", _PACKAGES.replace("numpy", "closed"))
+    async with lone_agent("local", tmp_path):
+        closed.chmod(0)
+    with pytest.raises(Stopped, match="packages are not readable"):
+        async with lone_agent("local", tmp_path):
             pass
 
 
