@@ -24,6 +24,10 @@ from projections.conversation import Conversation, prompt_digest
 from projections.rollout import Rollout, evolve
 
 
+class Outdated(Exception):
+    """A judge's conversation in the log was begun on other instructions than it would get now."""
+
+
 class Ids(TypedDict):
     rollout_id: str
     attempt: int
@@ -92,6 +96,11 @@ class Actor:
                     answer_tool=answer_tool,
                 )
             )
+        elif self.name != AGENT and (
+            (self.conversation.opened.messages, self.conversation.opened.tools)
+            != (tuple(messages), tuple(tools))
+        ):
+            raise Outdated("the judge's settings or its rubric changed during this try")
         self.clock = Clock(self.conversation.elapsed)
 
     async def take_turn(self, reply: Reply) -> None:

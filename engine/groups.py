@@ -127,9 +127,13 @@ class Groups:
         """Do what is left of an evaluation."""
         ledger = self.ledger
         draws = settings_at(ledger.start.settings, step).judge.draws
+        # Draws that failed get new tries once the judge's settings have been changed.
+        retry_failed = (
+            len(ledger.starts) > 1 and ledger.starts[-2].settings.judge != ledger.start.settings.judge
+        )
         plans = [ledger.plan_evaluation(task_id, size, step) for task_id in task_ids]
         await self.record(*(plan for plan in plans if plan != ledger.plans.get(plan.group)))
         async with anyio.create_task_group() as group:
             for plan in plans:
-                if not ledger.is_scored(plan, draws):
-                    await group.start(self.run, plan, weights)
+                if not ledger.is_scored(plan, draws, retry_failed):
+                    await group.start(self.run, plan, weights, retry_failed)

@@ -10,14 +10,17 @@ from msgspec.structs import replace
 from engine import images, prompts
 from engine.actor import Actor
 from engine.harness import Answer, Brief
+from engine.models.failures import Refusal
 from engine.models.seam import ContextOverflow, Rejected, Request, Tool
 from engine.sandbox.seam import Result, Sandbox
-from events.conversation import ToolCall
+from events.conversation import EndReason, ToolCall
 from projections.conversation import AwaitJob, CallTools, End, Remind, Sample, next_action
 from projections.trace import clip
 
 if TYPE_CHECKING:
     from engine.models.pool import Models
+
+_ENDINGS: dict[type[Rejected], EndReason] = {ContextOverflow: "context_overflow", Refusal: "refused"}
 
 
 async def drive(actor: Actor, brief: Brief, sandbox: Sandbox | None, models: "Models") -> None:
@@ -62,9 +65,7 @@ async def _sample(
             await models.budget.between_turns()
             reply = await models[brief.settings].reply(request, actor.role)
     except Rejected as error:
-        await actor.end(
-            "context_overflow" if isinstance(error, ContextOverflow) else "inference_error", str(error)
-        )
+        await actor.end(_ENDINGS.get(type(error), "inference_error"), str(error))
     else:
         actor.clock.charge(reply.duration_s)
         await actor.take_turn(reply)
@@ -85,6 +86,8 @@ async def _call_all(
             result = Result(
                 prompts.render("no_tool.md", name=call.name[:100], tools=state.opened.tools), ok=False
             )
+        elif not (actor.seconds_left or resumed):
+            result = Result("The time is up, so this call was not run.", ok=False)
         else:
             call_id = f"{state.turns - 1}.{position}"
             result = await sandbox.call(
@@ -97,7 +100,7 @@ async def _call_all(
             except images.NotAnImage as error:
                 result = replace(result, output=f"The file cannot be shown: {error}.", ok=False)
         await actor.receive(
-            position, replace(result, output=clip(result.output, 2 * room)) if brief.answer else result, shown
+            position, replace(result, output=clip(result.output, room)) if brief.answer else result, shown
         )
 
     if len(calls) == 1:  # the usual case, and a task group costs as much as the call

@@ -58,18 +58,22 @@ async def check_changes(log: Log, ledger: Ledger, settings: Settings, texts: dic
             )
 
 
-def evaluated_tasks(ledger: Ledger, selected: list[str]) -> list[str]:
-    """A group that was begun is finished, even if the settings no longer select its task."""
-    return list(dict.fromkeys([*(plan.task_id for plan in ledger.plans.values()), *selected]))
+async def evaluated_tasks(log: Log, selected: list[str]) -> list[str]:
+    """A group that has begun is finished, even if the settings no longer select its task."""
+    begun = await log.query("SELECT task_id FROM attempts WHERE purpose = 'evaluation' ORDER BY seq")
+    return list(dict.fromkeys([*(task_id for (task_id,) in begun.rows), *selected]))
 
 
-def is_done(ledger: Ledger, settings: Settings, selected: list[str]) -> bool:
+def is_done(ledger: Ledger, settings: Settings, task_ids: list[str]) -> bool:
     if not ledger.finished:
         return False
     if settings.train:
         return ledger.version >= settings.train.steps
+    retry_failed = settings.judge != ledger.start.settings.judge
     return all(
         name in ledger.plans
-        and ledger.is_scored(ledger.plan_evaluation(name, settings.rollouts_per_task), settings.judge.draws)
-        for name in evaluated_tasks(ledger, selected)
+        and ledger.is_scored(
+            ledger.plan_evaluation(name, settings.rollouts_per_task), settings.judge.draws, retry_failed
+        )
+        for name in task_ids
     )

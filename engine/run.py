@@ -54,11 +54,12 @@ class Run:
         blank = TaskAdded(
             task_id=first.id, version=0, info=first.info, caption=first.caption, paper="", gold=""
         )
+        judged = every_task if (folder / "events.duckdb").exists() else [*self.tasks, *self.test_tasks]
         self.tables: list[ModelSettings] = []
         for stage in stages:
             agent_brief(stage, self.texts, blank, 0, "base")  # a prompt that cannot be filled in fails now
             tables = model_tables(stage)
-            if needs_rubric(stage.judge) and all(task.rubric for task in (*self.tasks, *self.test_tasks)):
+            if needs_rubric(stage.judge) and all(task.rubric for task in judged):
                 tables.remove(rubric_writer(stage))
             self.tables += tables
 
@@ -71,11 +72,12 @@ class Run:
         async with open_log(self.folder, VIEWS) as log:
             ledger = await anyio.to_thread.run_sync(Ledger.of, log.writer)
             await resume.check_changes(log, ledger, self.settings, self.texts)
-            if resume.is_done(ledger, self.settings, [task.id for task in self.tasks]):
+            evaluated = await resume.evaluated_tasks(log, [task.id for task in self.tasks])
+            if resume.is_done(ledger, self.settings, evaluated):
                 return
             starts = len(ledger.starts)
             try:
-                await self._work(log, ledger)
+                await self._work(log, ledger, evaluated)
             except BaseException as error:
                 interrupted = isinstance(error, anyio.get_cancelled_exc_class())
                 if len(ledger.starts) > starts:
@@ -89,8 +91,8 @@ class Run:
             await log.append(RunFinished())
             await anyio.to_thread.run_sync(workspace.remove, self.folder / WORK)
 
-    async def _work(self, log: Log, ledger: Ledger) -> None:
-        settings, names = self.settings, [task.id for task in self.tasks]
+    async def _work(self, log: Log, ledger: Ledger, evaluated: list[str]) -> None:
+        settings = self.settings
         hidden = [self.folder, Path(settings.tasks)]
         hidden += [path.resolve() for path in Path(settings.tasks).iterdir() if path.is_symlink()]
         opener = open_cluster if settings.cluster else open_local_workers
@@ -116,7 +118,7 @@ class Run:
                 await check_servers(log, policy, settings)
                 await policy.serve(0, log.blobs.path(adapter))
             weights: Weights = "latest" if ledger.adapters[0] else "base"
-            await groups.evaluate(resume.evaluated_tasks(ledger, names), settings.rollouts_per_task, weights)
+            await groups.evaluate(evaluated, settings.rollouts_per_task, weights)
 
     async def _start(self, workers: Workers, ledger: Ledger, policy: Policy | None) -> RunStarted:
         found = await anyio.to_thread.run_sync(versions) | {"sandbox": workers.description}

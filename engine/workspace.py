@@ -159,15 +159,35 @@ def restore(files: Sequence[File], blobs: Blobs, home: Path, original: Path | No
                     copies[status.st_ino] = home / file.path
                 else:  # or a thousand hard links to one large file would fill the disk
                     os.link(copies[status.st_ino], home / file.path)
+    links = {f"{HOME}/{file.path}": file.target for file in safe if file.kind == "link"}
     for file in safe:
         folder = os.path.dirname(file.path)
         if (
             file.kind == "link"
             and "\0" not in file.target
+            and not _may_reach_judge(f"{HOME}/{file.path}", links)
             and (home / folder).resolve() == home.resolve() / folder
         ):
             with _skipping_clashes():
                 os.symlink(file.target, home / file.path)
+
+
+def _may_reach_judge(link: str, links: Mapping[str, str]) -> bool:
+    """Whether a link, followed inside a judge's sandbox, could pass the gold plot off as the agent's file."""
+    place, ahead, hops = "/", link.split("/")[::-1], 0
+    while ahead:
+        part = ahead.pop()
+        if part == ".." and not f"{place}/".startswith(("/home/", "//")):
+            return True  # the system's own links decide where this leads
+        step = os.path.normpath(os.path.join(place, part))
+        if step in (f"{HOME}/judge", "/proc", "/dev", "/tmp", "/run", "/var") or hops > 40:
+            return True
+        if step in links:
+            hops += 1
+            ahead += links[step].split("/")[::-1]
+            step = "/" if links[step].startswith("/") else place
+        place = step
+    return False
 
 
 def _is_safe(name: str) -> bool:

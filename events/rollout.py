@@ -26,7 +26,7 @@ class GroupPlanned(Event, frozen=True, kw_only=True):
 
 
 class RolloutStarted(RolloutEvent, frozen=True, kw_only=True):
-    """An attempt began. Only a lost workspace starts another."""
+    """An attempt began. Only a lost workspace or, once, a failed GPU starts another."""
 
     brief = ("group", "task_id", "task_version", "agent", "purpose", "step", "source", "label")
 
@@ -41,7 +41,7 @@ class RolloutStarted(RolloutEvent, frozen=True, kw_only=True):
 
 
 class AttemptLost(RolloutEvent, frozen=True, kw_only=True):
-    """The workspace is gone, through no fault of the agent."""
+    """The workspace is gone or the GPU has failed, through no fault of the agent."""
 
     reason: str
 

@@ -17,7 +17,8 @@ Size = Annotated[str, Meta(pattern=rf"(?i)^{_NUMBER}([kmgt]i?)?b$", examples=["5
 ModelName = Annotated[
     str, Meta(pattern=rf"^({'|'.join(PROVIDERS)})/.+", examples=[f"{name}/NAME" for name in PROVIDERS])
 ]
-Url = Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*$", examples=["http://localhost:8000/v1"])]
+_URL = r"^https?://([^\s/@\[\]]+@)?([\w.-]+|\[[0-9a-fA-F]*:[0-9a-fA-F:]+\])(:\d{1,5})?(/\S*)?$"
+Url = Annotated[str, Meta(pattern=_URL, examples=["http://localhost:8000/v1"])]
 Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
@@ -45,8 +46,8 @@ class ModelSettings(Table, frozen=True, kw_only=True):
     base_url: Url | tuple[Url, ...] | None = None  # the server; `vllm` takes a list of them
     api: Literal["chat", "responses"] | None = None  # for `openai`; left out: chat with a `base_url`
     effort: str | None = None  # reasoning effort
-    context_tokens: Count = 131072  # the longest conversation
-    turn_tokens: Count = 16384  # the longest reply
+    context_tokens: Count = 131072  # the longest conversation; coding agents keep their own
+    turn_tokens: Count = 16384  # the longest reply; coding agents keep their own
     request_timeout: Duration = "20m"  # a request that takes longer counts as an outage
     patience: Duration = "1h"  # an outage that lasts longer stops the run, which can be resumed
     revision: str | None = None  # `local` and `vllm`: the model's commit; left out: the newest

@@ -123,6 +123,9 @@ class Ledger:
             size=max(size, old.size if old else 0),
         )
 
-    def is_scored(self, plan: GroupPlanned, draws: int) -> bool:
+    def is_scored(self, plan: GroupPlanned, draws: int, fully: bool = False) -> bool:
+        """`fully` also asks that no rollout of it is unscored."""
         scored = self.scored.get(plan.group)
-        return scored is not None and scored.size >= plan.size and scored.draws >= draws
+        if scored is None or (fully and draws and scored.unscored):
+            return False
+        return scored.size >= plan.size and scored.draws >= draws

@@ -8,11 +8,13 @@ from projections.rollout import Rollout
 
 
 def clip(text: str, limit: int) -> str:
-    """The head and tail of a text that is longer than `limit` characters."""
-    if len(text) <= limit:
+    """The head and tail of a text of over `limit` bytes. Bytes bound tokens, which characters do not."""
+    if len(data := text.encode()) <= limit:
         return text
-    half = limit // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half} characters cut]\n{text[len(text) - half :]}"
+    head, tail = (
+        part.decode(errors="ignore") for part in (data[: limit // 2], data[len(data) - limit // 2 :])
+    )
+    return f"{head}\n[{len(text) - len(head) - len(tail)} characters cut]\n{tail}"
 
 
 def _passages(conversation: Conversation) -> Iterator[tuple[str, str]]:
@@ -39,7 +41,7 @@ def _unnamed(text: str, model: str) -> str:
 
 
 def trace(state: Rollout, limit: int) -> str:
-    """At most about `limit` characters. The longest passages are cut first, and no turn is dropped."""
+    """At most about `limit` bytes. The longest passages are cut first, and no turn is dropped."""
     if (agent := state.agent) is None:
         return "The agent never started."
     hosts = clip(", ".join(sorted(state.hosts)), 4000) or "none"
@@ -60,7 +62,7 @@ def trace(state: Rollout, limit: int) -> str:
             for title, text in passages
             if each >= 20 or title.startswith("\n##")
         ]
-        if len(whole := head + "\n".join(lines) + "\n") <= limit or each < 20:
+        if len((whole := head + "\n".join(lines) + "\n").encode()) <= limit or each < 20:
             return whole
         each = each * 3 // 4
 

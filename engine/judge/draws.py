@@ -5,7 +5,7 @@ import hashlib
 import anyio
 
 from engine import workspace
-from engine.actor import Actor, LiveRollout
+from engine.actor import Actor, LiveRollout, Outdated
 from engine.judge import agentic, command, single
 from engine.judge.materials import lay_out
 from engine.judge.seam import DrawFailed, Judging, Materials
@@ -45,7 +45,7 @@ async def _draw(site: Site, rollout: LiveRollout, judging: Judging, materials: M
         verdict = error = None
         try:
             verdict = await _JUDGES[judging.settings.judge.harness](site, actor, judging, materials)
-        except (DrawFailed, WorkspaceLost) as failure:
+        except (DrawFailed, Outdated, WorkspaceLost) as failure:
             error = str(failure)
         await rollout.record(
             DrawEnded(

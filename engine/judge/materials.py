@@ -27,7 +27,7 @@ def lay_out(folder: Path, state: Rollout, judging: Judging, blobs: Blobs) -> Mat
     texts = {
         "rubric.md": judging.guide,
         "caption.md": judging.task.caption,
-        "trace.md": trace(state, judging.settings.judge.context_tokens),  # about a third of the context
+        "trace.md": trace(state, judging.settings.judge.context_tokens),  # in prose, a third of it
     }
     for name, digest in copies.items():
         if digest:

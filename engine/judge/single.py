@@ -29,7 +29,9 @@ async def judge(site: Site, actor: Actor, judging: Judging, materials: Materials
             shown.append(
                 await images.store_fitted(site.log, await anyio.Path(materials.folder, name).read_bytes())
             )
-    evidence = await _evidence(actor, judging, judging.limits.context_tokens, len(shown) == 2, rated=False)
+    evidence = await _evidence(
+        actor, judging, judging.limits.context_tokens * 2 // 3, len(shown) == 2, rated=False
+    )
     await loop.drive(
         actor, judge_brief(judging, Message("user", evidence, tuple(shown)), (), 0), None, site.models
     )
@@ -61,7 +63,7 @@ async def _rate(model: Rater, actor: Actor, judging: Judging) -> Verdict:
 
 
 async def _evidence(actor: Actor, judging: Judging, size: int, has_plot: bool, *, rated: bool) -> str:
-    """About `size` characters."""
+    """About `size` bytes."""
     state = actor.rollout.state
     writeup = state.workspace.writeup if state.workspace else None
     text = (await actor.rollout.log.get(writeup)).decode(errors="replace") if writeup else "None was written."

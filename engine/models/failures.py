@@ -47,6 +47,7 @@ _WRONG_SETTING = {
     "turn_tokens": _any_of("max_?(completion_?|output_?)?tokens"),
     "context_tokens": _any_of("Request too large for .* per min"),
 }
+_NO_TOOLS = _any_of("enable-auto-tool-choice|does not support tool|requires --jinja|provide a chat template")
 # A server may quote the request, and an agent's words in it must not stop the run.
 _QUOTED_REQUEST = re.compile(r"""["']input\\?["']:.*|input_value=.*""", re.DOTALL)
 _RETRY_DELAY = re.compile(r'"retryDelay": ?"(\d{1,9}(?:\.\d+)?)s"')
@@ -80,6 +81,10 @@ def failure(
     for setting, pattern in _WRONG_SETTING.items():
         if pattern.search(words):
             return WrongSetting(f"{settings.model} does not take this `{setting}`. Change it ({said}).")
+    if _NO_TOOLS.search(words):
+        return WrongSetting(
+            f"The server of {settings.model} is not set up for tool calls in a chat ({said})."
+        )
     return Rejected(said)
 
 

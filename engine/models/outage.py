@@ -15,6 +15,7 @@ from projections.terminal import printable
 
 T = TypeVar("T")
 STRIKES = 10  # failures of one request, each after the server had served another, before it is given up
+DOUBT = 120.0  # seconds for which such a request is tried all the same: the server may be half well
 FIRST_CONTACT = 30.0  # seconds of patience with a server that has never been reached
 
 
@@ -43,7 +44,7 @@ class Outage:
                 first_failure = first_failure or last_failure
                 failures += 1
                 strikes += bool(error.suspect and others_served)
-                if strikes >= STRIKES:
+                if strikes >= STRIKES and last_failure - first_failure > min(DOUBT, self._patience / 4):
                     raise Rejected(f"the server fails on this request and serves others: {error}") from None
                 await self._back_off(error, failures, last_failure - first_failure)
             else:

@@ -51,13 +51,17 @@ def _identity(settings: ModelSettings) -> tuple[object, ...]:
     return settings.model, settings.urls, settings.api, settings.revision, settings.dtype
 
 
+def _terms(settings: ModelSettings) -> tuple[object, ...]:
+    return *_identity(settings), settings.request_timeout, settings.patience
+
+
 class Models:
     def __init__(self, callers: dict[tuple[object, ...], Caller], budget: Budget) -> None:
         self._callers = callers
         self.budget = budget
 
     def __getitem__(self, settings: ModelSettings) -> Caller:
-        return self._callers[_identity(settings)]
+        return self._callers[_terms(settings)]
 
 
 def _module(settings: ModelSettings) -> str:
@@ -79,12 +83,13 @@ async def open_models(
 ) -> AsyncIterator[Models]:
     """Tables that name the same model share it, and the first of them opens it."""
     callers: dict[tuple[object, ...], Caller] = {}
+    opened: dict[tuple[object, ...], Model] = {}
     budget = budget or Budget()
     async with contextlib.AsyncExitStack() as stack:
         for settings in tables:
-            if _identity(settings) not in callers:
+            if (identity := _identity(settings)) not in opened:
                 check_key(settings)
                 provider = importlib.import_module(f"engine.models.{_module(settings)}")
-                model = await stack.enter_async_context(provider.open_model(settings, blobs, work))
-                callers[_identity(settings)] = Caller(model, settings, budget)
+                opened[identity] = await stack.enter_async_context(provider.open_model(settings, blobs, work))
+            callers.setdefault(_terms(settings), Caller(opened[identity], settings, budget))
         yield Models(callers, budget)

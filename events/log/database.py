@@ -89,6 +89,10 @@ class Database:
                     yield Table(columns, _as_json_values(rows, kinds))
                     if len(rows) < 2048:
                         return
+            except duckdb.OutOfMemoryException:
+                raise Stopped(
+                    "The query needs more memory than the log can spare. Query a copy of the run."
+                ) from None
             except duckdb.InterruptException:
                 raise Stopped(f"The query was ended; a query has {QUERY_SECONDS:g} s at most.") from None
             except duckdb.Error as error:

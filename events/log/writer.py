@@ -12,9 +12,10 @@ from events.errors import BadInput, Stopped
 from events.event import Event
 from events.log.blobs import Blobs
 from events.log.chain import Entry, entry
+from events.log.client import WriterGone
 from events.log.reader import Source, when_unlocked
 from events.log.server import serve
-from events.log.store import Store, Table
+from events.log.store import QUERY_SECONDS, Store, Table
 
 _LONGEST_REST = 0.04
 
@@ -53,6 +54,17 @@ class Writer(Source):
 
     def pages(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Table]:
         return self._store.pages(sql, parameters)
+
+    def query(self, sql: str, *parameters: Any) -> Table:
+        """The run's own queries outwait a user's that has taken the memory."""
+        deadline = time.monotonic() + 1.5 * QUERY_SECONDS
+        while True:
+            try:
+                return super().query(sql, *parameters)
+            except Stopped as error:
+                if isinstance(error, WriterGone) or self._refusal or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)
 
     def wait(self, after: int, types: Sequence[str], seconds: float) -> bool:
         return self._store.wait(after, types, seconds)

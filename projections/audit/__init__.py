@@ -56,7 +56,7 @@ def audit(source: Source, known_head: str | None = None, *, retrained: bool = Fa
             blobs.note(seq, event)
             views.note(event)
             problems += decisions.check(event)
-        except (ValueError, LookupError) as error:
+        except (ValueError, LookupError, TypeError, ArithmeticError, BadInput) as error:
             problems.append(f"it does not fit the events before it ({error})")
         found += [(seq, f"Event {seq} ({kind}): {problem}.") for problem in problems]
         if len(found) >= MOST_PROBLEMS:

@@ -6,14 +6,17 @@ from msgspec.structs import replace
 
 from events.conversation import AGENT, ConversationEnded, TurnTaken
 from events.event import Event, RolloutEvent
-from events.judging import DrawEnded, GroupScored
+from events.judging import MAIN, DrawEnded, GroupScored
 from events.rollout import GroupPlanned
+from events.run import RunFinished
+from events.settings import JudgeSettings
 from events.training import BatchClosed, StepSkipped, StepTaken
 from projections import batch, rollout
 from projections.conversation import prompt_digest
 from projections.ledger import KINDS, Ledger
 from projections.rewards import score_group
 from projections.rollout import Rollout
+from projections.stages import settings_at
 from projections.verdict import parse_verdict, verdict_of
 
 
@@ -25,6 +28,7 @@ class DecisionCheck:
         self._rollouts: dict[str, Rollout] = {}
         self._tokens: dict[str, str] = {}
         self._groups: dict[str, GroupScored] = {}  # of batches that wait for their step
+        self._judges: dict[tuple[int, int | None], JudgeSettings] = {}  # by start and step
         self._batch: list[GroupPlanned] = []
 
     def check(self, event: Event) -> list[str]:
@@ -49,12 +53,19 @@ class DecisionCheck:
                 ended = replace(ended, messages=(), opened=replace(ended.opened, messages=()))
                 state = replace(state, conversations=state.conversations | {actor: ended})
             case DrawEnded():
-                problems += _draw(state, event)
+                problems += _draw(state, event, self._judge(state, event.judge))
                 others = {actor: kept for actor, kept in state.conversations.items() if actor != event.actor}
                 bare = replace(event, verdict=event.verdict and replace(event.verdict, rationale=""))
                 state = replace(state, conversations=others, draws=(*state.draws[:-1], bare))
         self._rollouts[event.rollout_id] = state
         return problems
+
+    def _judge(self, state: Rollout, name: str) -> JudgeSettings:
+        if name != MAIN:
+            return self.ledger.judges[name].settings
+        if (key := (len(self.ledger.starts), state.started.step)) not in self._judges:
+            self._judges[key] = settings_at(self.ledger.start.settings, state.started.step).judge
+        return self._judges[key]
 
     def _above_rollouts(self, event: Event) -> Iterator[str]:
         ledger = self.ledger
@@ -66,6 +77,11 @@ class DecisionCheck:
                     yield "the schedule gives another group"
             case GroupScored():
                 yield from self._group(event)
+            case RunFinished():
+                for plan in ledger.plans.values():
+                    begun = plan.purpose == "evaluation" and plan.rollout_ids[0] in self._rollouts
+                    if begun and not ledger.is_scored(plan, 0):
+                        yield f"group {plan.group} was never scored"
             case BatchClosed():
                 if event.groups != tuple(plan.group for plan in ledger.batches[event.step]):
                     yield "the batch holds other groups than were planned"
@@ -104,13 +120,21 @@ def _turn(before: Rollout, event: TurnTaken) -> Iterator[str]:
         yield "it does not have one log-probability for each sampled id"
 
 
-def _draw(state: Rollout, event: DrawEnded) -> Iterator[str]:
+def _draw(state: Rollout, event: DrawEnded, judge: JudgeSettings) -> Iterator[str]:
+    *earlier, _ = state.tries(event.judge, event.draw)
+    if event.actor != f"judge/{event.judge}/{event.draw}/{len(earlier)}" or (earlier and earlier[-1].verdict):
+        yield "it is not the next try at a draw that lacks a verdict"
     if (verdict := event.verdict) is None:
         return
+    weighted = judge.credit == "turn" and judge.harness in ("tools", "codex")
+    turns = state.agent.turns if weighted and state.agent else 0
     conversation = state.conversations.get(event.actor)
     if conversation and conversation.opened.answer_tool:
-        turns = state.agent.turns if state.agent and verdict.turn_weights else 0
         if verdict != parse_verdict(conversation.answer or "", turns):
             yield "its verdict is not the one that the judge submitted"
-    elif verdict.scores and verdict != verdict_of(verdict.scores, verdict.rationale):
+    elif judge.harness in ("tools", "codex"):
+        yield "no judge submitted its verdict"
+    elif judge.harness == "single" and verdict != (
+        verdict.scores and verdict_of(verdict.scores, verdict.rationale)
+    ):
         yield "its score is not the mean of its five scores"

@@ -13,11 +13,11 @@ from events.run import LogFormatted
 from projections.views import VIEWS
 
 # The digest of each release's views, so that its runs pass for good.
-RELEASED = {"pending"}
-_VIEWS = "SELECT view_name, sql FROM duckdb_views() WHERE database_name = current_database() AND NOT internal"
-_MACROS = (
-    "SELECT function_name FROM duckdb_functions() WHERE database_name = current_database() AND NOT internal"
-)
+RELEASED = {"2fa1ec9c61a6fbf205d35b3ad7c8701bdcbf76caec4e28a7526ccdf6f5ececa3"}
+# Named in full, since a macro in the file could stand in for a bare name.
+_OURS = "WHERE database_name = 'log' AND NOT internal"
+_VIEWS = f"SELECT view_name, sql FROM system.main.duckdb_views() {_OURS}"
+_MACROS = f"SELECT function_name FROM system.main.duckdb_functions() {_OURS}"
 
 
 class ViewCheck:
@@ -33,7 +33,7 @@ class ViewCheck:
             yield "The views that the log was formatted with are not those of any release."
             return
         with duckdb.connect() as scratch:
-            scratch.execute(SCHEMA.read_text("utf-8"))
+            scratch.execute(f"ATTACH ':memory:' AS log; USE log; {SCHEMA.read_text('utf-8')}")
             for name, sql in self._logged.items():
                 scratch.execute(f"CREATE VIEW {name} AS {sql}")
             right = dict(scratch.execute(_VIEWS).fetchall())

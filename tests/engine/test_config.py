@@ -22,6 +22,7 @@ from tests.lab import make_task
         ("agent.time_limit=0s", "`agent.time_limit` must be above zero"),
         ("agent.model=gpt-5", "openai/NAME"),
         ("agent.base_url=localhost:8000", "`agent.base_url`"),
+        ("agent.base_url=http://[::1/v1", "`agent.base_url`"),
         ("agent=3", "`agent` cannot be"),
         ("max_cost_usd=nan", "`max_cost_usd`"),
         ("max_cost_usd=5", "price of openai/agent is unknown"),

@@ -23,7 +23,7 @@ CODE = "open('ran','a').write('{}')\nimport time;time.sleep(.4)\n"
 CONFIG = """
 rollouts_per_task = 3
 
-judge = {{ harness = "command", command = "echo 0.$(head -c 1 ran)", draws = 2 }}
+judge = {{ harness = "command", command = "echo 0.$(tr -dc 1-3 < ran)", draws = 2 }}
 sandbox = {{ kind = "local", network = "none", gpu = "none" }}
 train = {{ steps = 1000, tasks_per_step = 1, max_staleness = 1, lora_rank = 2, learning_rate = 1e-5 }}
 

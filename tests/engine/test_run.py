@@ -1,5 +1,6 @@
 import itertools
 import json
+import time
 
 import duckdb
 import pytest
@@ -89,6 +90,7 @@ def test_rollouts_collected_with_no_draws_are_judged_later(lab):
         (Http(400, "This model's maximum context length is 8 tokens"), "seed=0", "context_overflow"),
         (say("and so on", finish="length"), "seed=0", "turn_too_long"),
         (say(None, refusal="No."), "seed=0", "refused"),
+        (Http(400, '{"error": {"code": "content_filter"}}'), "seed=0", "refused"),
         (Http(400, "bad request"), "seed=0", "inference_error"),
     ],
 )
@@ -181,3 +183,29 @@ def test_a_change_that_would_spoil_the_run_is_refused_by_name(lab):
         "SELECT data ->> '$.settings.concurrency' FROM events WHERE type = 'run_started' ORDER BY seq"
     )
     assert logged == [None, "1"]
+
+
+def test_a_reply_that_comes_after_the_time_limit_changes_no_file(lab):
+    patch = call("apply_patch", input="*** Begin Patch\n*** Add File: writeup.md\n+late\n*** End Patch")
+    lab.server.scripts["agent"] = lambda asked: time.sleep(1.2) or say("", patch)
+    lab.run("agent.time_limit=1s")
+    assert lab.column("SELECT end_reason FROM rollouts") == ["time_limit"]
+    assert lab.column("SELECT data ->> 'writeup' FROM events WHERE type = 'workspace_saved'") == [None]
+
+
+def test_a_server_with_no_tool_calls_stops_the_run_and_narrowing_then_counts(lab):
+    make_task(lab.tasks / "two")
+    script = lab.server.scripts["agent"]
+    lab.server.scripts["agent"] = lambda asked: Http(400, "auto requires --enable-auto-tool-choice")
+    assert "tool calls" in lab.run("concurrency=1", status=1).stderr
+    lab.server.scripts["agent"] = script
+    lab.run("limit=1")
+    assert lab.sql("SELECT task_id, end_reason FROM rollouts") == [("one", "finished")]
+
+
+@pytest.mark.parametrize("fault", [Http(400), Http(401)], ids=["failed draws", "a stop in mid-draw"])
+def test_a_mended_judge_scores_what_the_broken_one_left(lab, fault):
+    lab.server.scripts["judge"] = lambda asked: fault
+    lab.run(status=1)
+    lab.run("judge.harness=command", "judge.command=echo 0.25")
+    assert lab.column("SELECT reward FROM rollouts") == [0.25]

@@ -2,6 +2,7 @@ import base64
 import io
 import itertools
 import json
+import re
 
 import pytest
 from PIL import Image
@@ -180,3 +181,37 @@ def test_the_single_judge_sees_the_evidence_in_one_request(lab):
     assert all(text in asked.text for text in ("Score it.", "My notes.", "## Turn 1"))
     assert pictures(asked)[1].size == (9, 7)
     assert lab.sql("SELECT DISTINCT reward, weight FROM rollouts JOIN turns USING (rollout_id)") == [(0.5, 1)]
+
+
+def test_no_link_passes_the_gold_plot_off_as_the_agents(lab):
+    links = {
+        "a.png": "/home/agent/judge/gold.png",
+        "up": "..",
+        "b.png": "up/judge/gold.png",
+        "c.png": "/proc/self/root/home/agent/judge/gold.png",
+        "d.png": "/usr/../home//agent/./judge/gold.png",
+        "e.png": "a.png",
+        "honest.png": "up/task/caption.md",
+    }
+    lab.server.scripts["agent"] = turns(
+        say("", shell("; ".join(f"ln -s {to} {at}" for at, to in links.items())))
+    )
+    lab.run("judge.harness=command", "judge.command=for f in *.png; do test -e $f && echo $f; done; echo 0")
+    assert lab.column("SELECT rationale FROM judge_draws") == ["honest.png"]
+
+
+@pytest.mark.parametrize("harness", ["single", "tools"])
+def test_text_of_three_tokens_a_character_cannot_overflow_the_judge(lab, harness):
+    flood = """python -c "print(chr(0x9F98) * 40000)" | tee writeup.md"""
+    lab.server.scripts["agent"] = turns(say("", shell(flood)))
+
+    def judge(asked):
+        if (tokens := len(re.sub("base64,[^\x27]*", "", asked.text).encode())) > 20_000:
+            return Http(400, "context_length_exceeded")
+        if harness == "tools" and asked.turn < 3:
+            return say("", shell("cat writeup.md"), prompt_tokens=tokens)
+        return verdict(0, [1, 1])
+
+    lab.server.scripts["judge"] = judge
+    lab.run(f"judge.harness={harness}", "judge.context_tokens=20000")
+    assert lab.column("SELECT reward FROM rollouts") == [0]
