@@ -33,6 +33,7 @@ exec unshare --net --mount --ipc --pid --fork --kill-child --mount-proc sh -ec '
     mount -o remount,bind,ro /
     cd "$TMPDIR"
     exec setpriv --bounding-set=-all --inh-caps=-all --no-new-privs env -i PATH=/usr/bin:/bin \
+        PYTHONPYCACHEPREFIX=/dev/shm/bytecode \
         HOME="$TMPDIR" TMPDIR=/dev/shm OMP_NUM_THREADS=1 HF_HUB_OFFLINE=1 GLOO_SOCKET_IFNAME=lo \
         VLLM_HOST_IP=127.0.0.1 VLLM_CPU_KVCACHE_SPACE=1 VLLM_CPU_OMP_THREADS_BIND=nobind \
         VLLM_NO_USAGE_STATS="$VLLM_NO_USAGE_STATS" \
