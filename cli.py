@@ -4,6 +4,7 @@
 # Each command imports what it needs when it runs, which keeps `--help` and `sql` quick.
 
 import argparse
+import io
 import os
 import shlex
 import sys
@@ -427,6 +428,8 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack some of the characters in a run
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return args.function(args) or 0
     except BrokenPipeError:  # the reader, such as `head`, has had enough

@@ -39,6 +39,8 @@ def test_sql_status_and_replay_read_a_run_and_keep_its_text_as_text(lab):
         0.5,
         None,
     )
+    lab.env["PYTHONIOENCODING"] = "ascii"
+    assert "echo seen" in lab.cli("replay", lab.out, "one.0").stdout
     assert "one.0" in lab.cli("replay", lab.out, "one.9", status=2).stderr
     assert "nope" in lab.cli("sql", lab.out, "SELECT nope FROM turns", status=2).stderr
 
