@@ -4,6 +4,7 @@
 # Each command imports what it needs when it runs, which keeps `--help` and `sql` quick.
 
 import argparse
+import gc
 import io
 import os
 import shlex
@@ -362,9 +363,8 @@ def insights(args: Args) -> None:
 )
 def optimize_prompt(args: Args) -> None:
     """Have a model rewrite the agent's prompt from the judge's feedback."""
-    from engine.experiments.optimize import optimize_prompt
-
     from engine.config import load_settings
+    from engine.experiments.optimize import optimize_prompt
 
     settings, writer = load_settings(args.config, args.set), model_of(args) if args.model else None
     show(optimize_prompt(settings, args.out, writer, args.generations, args.tasks_per_generation))
@@ -428,6 +428,8 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parser().parse_args(argv)
+    # Events and conversations are many, long-lived and free of cycles: frequent collections only cost time.
+    gc.set_threshold(20_000, 20, 100)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack some of the characters in a run
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

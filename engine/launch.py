@@ -1,7 +1,6 @@
 """Runs async work for a command: on uvloop, stopping cleanly at a signal, and with one clear error."""
 
 import errno
-import gc
 import signal
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -26,8 +25,6 @@ def launch(work: Callable[[], Awaitable[T]]) -> T:
                 group.cancel_scope.cancel()
         return result
 
-    # Thousands of conversations are long-lived and hold no cycles, so frequent collections only cost time.
-    gc.set_threshold(20_000, 20, 100)
     try:
         return anyio.run(guarded, backend_options={"use_uvloop": True})
     except (ExceptionGroup, OSError) as error:

@@ -46,14 +46,14 @@ class Source:
         rows = self.query("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1").rows
         return (rows[0][0], rows[0][1]) if rows else (0, GENESIS)
 
-    def scan(self, columns: str, after: int = 0) -> Iterator[Sequence[Any]]:
-        """`seq` and these columns of each row that is there now, a page at a time."""
-        last, _ = self.head()
+    def scan(self, columns: str, after: int = 0, last: int | None = None) -> Iterator[Sequence[Any]]:
+        """`seq` and these columns of each row up to `last`, or that is there now, a page at a time."""
+        end = self.head()[0] if last is None else last
 
         def page(after: int) -> list[Sequence[Any]]:
-            if after >= last:
+            if after >= end:
                 return []
-            where = f"seq > {after} AND seq <= {min(after + PAGE, last)}"
+            where = f"seq > {after} AND seq <= {min(after + PAGE, end)}"
             rows = self.query(f"SELECT seq, {columns} FROM events WHERE {where} ORDER BY seq").rows
             return rows or page(self.query(f"SELECT min(seq) - 1 FROM events WHERE seq > {after}").rows[0][0])
 
@@ -106,6 +106,9 @@ class Reader(Source):
 
     def pages(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Table]:
         yield when_unlocked(self.folder, lambda: self._answer(sql, parameters))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.folder,)
 
     def is_live(self) -> bool:
         """Whether a writer has the log now."""

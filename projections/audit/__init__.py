@@ -1,18 +1,21 @@
 """Checks a run folder against itself: the chain, the blobs, the views and every derived value."""
 
+import multiprocessing
 import re
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import msgspec
 
 from events.catalog import decode
 from events.errors import BadInput
-from events.log.chain import COLUMNS, GENESIS, is_faithful, link
-from events.log.reader import Source
+from events.log.chain import GENESIS
+from events.log.reader import Reader, Source
 from projections.audit.blobs import BlobCheck
+from projections.audit.chain import MOST_PROBLEMS, check_chain
 from projections.audit.decisions import DecisionCheck
 from projections.audit.views import ViewCheck
 
-MOST_PROBLEMS = 20
+LARGE = 100_000  # events, from which the chain is checked in a second process
 
 
 class Audit(msgspec.Struct):
@@ -34,56 +37,54 @@ def audit(source: Source, known_head: str | None = None, *, retrained: bool = Fa
     known_head = known_head and known_head.strip().lower()
     if known_head is not None and not re.fullmatch("[0-9a-f]{64}", known_head):
         raise BadInput(f"--head is {known_head!r}. Give a whole head hash, of 64 hexadecimal digits.")
-    result = Audit()
-    found: list[tuple[int, str]] = []
-    decisions, blobs, views = DecisionCheck(), BlobCheck(source.blobs), ViewCheck()
-    head_seen = known_head is None
-    last = 0
-    for *row, stored_hash in source.scan(f"epoch_us(time), {', '.join(COLUMNS)}, hash"):
-        seq, _, kind, data = row[:4]
-        problems = []
-        if seq != last + 1:
-            problems.append(f"it follows event {last}, so events are missing or repeated")
-        elif link(result.head, row) != stored_hash:
-            problems.append("its hash does not follow from its columns and the event before it")
-        last, result.head = seq, stored_hash
-        result.events += 1
-        head_seen = head_seen or stored_hash == known_head
-        try:
-            event = decode(data)
-            if not is_faithful(event, row[2:]):
-                problems.append("its columns differ from its data")
-            blobs.note(seq, event)
-            views.note(event)
-            problems += decisions.check(event)
-        except (ValueError, LookupError, TypeError, ArithmeticError, BadInput) as error:
-            problems.append(f"it does not fit the events before it ({error})")
-        found += [(seq, f"Event {seq} ({kind}): {problem}.") for problem in problems]
-        if len(found) >= MOST_PROBLEMS:
-            result.unchecked.append(f"the events after {seq}, since so many before it are wrong")
-            break
-    else:
-        if source.query("SELECT count(*) FROM events WHERE seq <= ?", last).rows[0][0] != result.events:
-            found.append((last, "The table holds rows that are outside the chain."))
-    found += blobs.problems(source)
-    for _, problem in sorted(found)[:MOST_PROBLEMS]:
+    last, head = source.head()
+    apart = last > LARGE and isinstance(source, Reader)
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        if apart
+        else ThreadPoolExecutor(1) as beside
+    ):
+        chain = beside.submit(check_chain, source, last, known_head)
+        result, found = _check_meaning(source, last, retrained)
+        found = chain.result() + found
+    result.head = head
+    ((result.events,),) = source.query("SELECT count(*) FROM events WHERE seq <= ?", last).rows
+    for _, problem in sorted(found, key=lambda finding: finding[0])[:MOST_PROBLEMS]:
         result.fail(problem)
-    for problem in views.problems(source):
-        result.fail(problem)
-    if not head_seen:
-        result.fail(f"No event has the hash {known_head}: the log was cut short or rewritten, or is another.")
-    ledger = decisions.ledger
-    result.finished = not ledger.starts or ledger.finished
-    result.unchecked += blobs.unchecked()
+    if len(found) >= MOST_PROBLEMS:
+        result.unchecked.append("later events, since so many are wrong")
     if known_head is None:
         result.unchecked.append("whether the log was cut short or rewritten whole (give an earlier --head)")
-    if ledger.steps and not (retrained and result.ok):
+    return result
+
+
+def _check_meaning(source: Source, last: int, retrained: bool) -> tuple[Audit, list[tuple[int, str]]]:
+    """The decisions, blobs and views of the events up to `last`."""
+    found: list[tuple[int, str]] = []
+    decisions, blobs, views = DecisionCheck(), BlobCheck(source.blobs), ViewCheck()
+    for seq, kind, data in source.scan("type, data", last=last):
+        try:
+            event = decode(data)
+            blobs.note(seq, event)
+            views.note(event)
+            problems = decisions.check(event)
+        except (ValueError, LookupError, TypeError, ArithmeticError, BadInput) as error:
+            problems = [f"it does not fit the events before it ({error})"]
+        if problems:
+            found += [(seq, f"Event {seq} ({kind}): {problem}.") for problem in problems]
+            if len(found) >= MOST_PROBLEMS:
+                break
+    found += blobs.problems(source)
+    found += [(last + 1, problem) for problem in views.problems(source)]
+    ledger = decisions.ledger
+    result = Audit(finished=not ledger.starts or ledger.finished, unchecked=blobs.unchecked())
+    if ledger.steps and (found or not retrained):
         result.unchecked.append(
             "whether each adapter follows from its batch (--retrain takes the steps again)"
         )
     if ledger.starts:
         result.unchecked.append("whether the models and commands really gave what the log says")
-    return result
+    return result, found
 
 
 def describe(result: Audit) -> str:

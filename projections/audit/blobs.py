@@ -9,7 +9,7 @@ from events.log.blobs import Blobs
 from events.log.reader import Source
 from events.training import BlobsPruned
 from events.workspace import File, read_manifest
-from projections.pruning import Holdings
+from projections.pruning import KINDS, Holdings
 
 
 class BlobCheck:
@@ -23,9 +23,10 @@ class BlobCheck:
 
     def note(self, seq: int, event: Event) -> None:
         self._seq = seq
-        for digest in event.blobs():
-            self._named.setdefault(digest, seq)
-        self._holdings.apply(event)
+        if (digests := event.blobs()) or type(event) in KINDS:
+            for digest in digests:
+                self._named.setdefault(digest, seq)
+            self._holdings.apply(event)
 
     def problems(self, source: Source) -> Iterator[tuple[int, str]]:
         yield from self._problems
@@ -48,7 +49,9 @@ class BlobCheck:
 
     def _files_of(self, manifest: str) -> list[File]:
         try:
-            files = read_manifest(self._blobs.get(manifest)) if self._blobs.is_sound(manifest) else []
+            files = read_manifest(self._blobs.get(manifest))
+        except FileNotFoundError:  # reported with the other blobs
+            return []
         except msgspec.DecodeError:
             self._problems.append((self._seq, f"Event {self._seq}: blob {manifest} is not a list of files."))
             return []

@@ -174,6 +174,12 @@ def test_a_missing_or_changed_workspace_file_is_caught(tmp_path, spoil):
     assert digest in audit(copy).problems[0]
 
 
+def test_a_large_log_has_its_chain_checked_in_a_second_process(tmp_path, monkeypatch):
+    monkeypatch.setattr("projections.audit.LARGE", 0)
+    (problem,) = audit(tampered(tmp_path, "UPDATE events SET time = '2020-01-01' WHERE seq = 7")).problems
+    assert problem.startswith("Event 7 ")
+
+
 def test_the_command_exits_with_1_and_prints_json(lab):
     tampered(lab.out, "UPDATE events SET rollout_id = 'x' WHERE seq = 2")
     result = json.loads(lab.cli("audit", lab.out, "--format", "json", status=1).stdout)
