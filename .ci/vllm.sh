@@ -26,7 +26,7 @@ install_vllm() (
     cat >confined/vllm <<'END'
 #!/bin/sh
 home=$(dirname "$(dirname "$(readlink -f "$0")")")
-exec unshare --net --mount --ipc --pid --fork --kill-child --mount-proc sh -ec '
+exec setpriv --pdeathsig KILL unshare --net --mount --ipc --pid --fork --kill-child --mount-proc sh -ec '
     ip link set lo up
     mount --bind "$TMPDIR" "$TMPDIR"
     mount -t tmpfs tmpfs /dev/shm
