@@ -1,12 +1,12 @@
 """The agent, or one try of a judge, as a harness records what it does."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any, TypedDict
 
 from engine.clock import Clock
 from engine.models.seam import Reply
 from engine.sandbox.seam import Result
-from events.catalog import decode, encode
 from events.conversation import (
     AGENT,
     ConversationEnded,
@@ -19,6 +19,7 @@ from events.conversation import (
     TurnTaken,
 )
 from events.event import RolloutEvent
+from events.log.chain import stored
 from events.log.seam import Log
 from projections.conversation import Conversation, prompt_digest
 from projections.rollout import Rollout, evolve
@@ -49,11 +50,14 @@ class LiveRollout:
     def ids(self) -> Ids:
         return {"rollout_id": self.state.started.rollout_id, "attempt": self.state.started.attempt}
 
+    def queue(self, event: RolloutEvent) -> Future[None]:
+        """The event has its place in the log, and is on disk no later than any that follows it."""
+        read, row = stored(event)
+        self.state = evolve(self.state, read)
+        return self.log.writer.submit([row])
+
     async def record(self, event: RolloutEvent) -> None:
-        stored = decode(encode(event))  # exactly what a replay will read
-        assert isinstance(stored, RolloutEvent)
-        self.state = evolve(self.state, stored)
-        await self.log.append(stored)
+        await self.log.durable(self.queue(event))
 
 
 class Actor:
@@ -118,8 +122,8 @@ class Actor:
         )
 
     async def receive(self, position: int, result: Result, images: tuple[str, ...] = ()) -> None:
-        """The result of one of the last turn's calls."""
-        await self.rollout.record(
+        """The result of one of the last turn's calls. The guest keeps it, so we need not await the disk."""
+        self.rollout.queue(
             ToolReturned(
                 **self._stamp(),
                 turn=self.conversation.turns - 1,

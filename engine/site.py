@@ -4,11 +4,12 @@ import contextlib
 import hashlib
 import resource
 from collections.abc import AsyncIterator, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from engine.budget import Budget
+from engine.disk import Disk
 from engine.models.pool import Models, open_models
 from engine.placement import Placement, open_placement
 from events.log.seam import Log
@@ -37,6 +38,7 @@ class Site:
     placement: Placement
     work: Path
     budget: Budget
+    disk: Disk = field(default_factory=Disk)
 
     def folder(self, rollout_id: str, attempt: int) -> Path:
         """Scratch space of one attempt."""

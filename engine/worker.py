@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import anyio.to_thread
 import msgspec
 
 from engine import workspace
@@ -52,7 +51,7 @@ async def roll_out(site: Site, assignment: Assignment) -> Outcome:
             await rollout.record(AttemptLost(**rollout.ids, reason=str(error)))
         else:
             await judge_rollout(site, rollout, assignment.judging)
-        await anyio.to_thread.run_sync(workspace.remove, folder)
+        await site.disk.run(workspace.remove, folder)
         if not (state := rollout.state).lost:
             return state.outcome
 
@@ -86,16 +85,14 @@ async def _act(site: Site, assignment: Assignment, rollout: LiveRollout, folder:
     actor, home = Actor(rollout, AGENT), folder / "home"
 
     if not actor.resumed:
-        await anyio.to_thread.run_sync(
+        await site.disk.run(
             lambda: workspace.create(home, starting_files(settings, task, brief, site.log.blobs))
         )
     elif not home.is_dir():
         raise WorkspaceLost("its workspace is no longer on this machine")
     async with site.placement.place(actor, settings, Spec(folder=folder), task.info.gpus) as sandbox:
         await harness(settings.agent.harness).drive(actor, brief, sandbox, site.models)
-    await rollout.record(
-        await anyio.to_thread.run_sync(save, rollout, home, site.log.blobs, settings.sandbox)
-    )
+    await rollout.record(await site.disk.run(save, rollout, home, site.log.blobs, settings.sandbox))
 
 
 def save(rollout: LiveRollout, home: Path, blobs: Blobs, settings: SandboxSettings) -> WorkspaceSaved:

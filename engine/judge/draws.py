@@ -31,11 +31,11 @@ async def judge_rollout(site: Site, rollout: LiveRollout, judging: Judging) -> N
     if not (draws := missing_draws(rollout.state, judging)):
         return
     folder = site.folder(**rollout.ids) / f"materials-{judging.name}"
-    materials = await anyio.to_thread.run_sync(lay_out, folder, rollout.state, judging, site.log.blobs)
+    materials = await site.disk.run(lay_out, folder, rollout.state, judging, site.log.blobs)
     async with anyio.create_task_group() as group:
         for draw in draws:
             group.start_soon(_draw, site, rollout, judging, materials, draw)
-    await anyio.to_thread.run_sync(workspace.remove, folder)
+    await site.disk.run(workspace.remove, folder)
 
 
 async def _draw(site: Site, rollout: LiveRollout, judging: Judging, materials: Materials, draw: int) -> None:

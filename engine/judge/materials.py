@@ -5,8 +5,6 @@ import shutil
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
-import anyio.to_thread
-
 from engine import workspace
 from engine.actor import Actor
 from engine.judge.seam import Judging, Materials
@@ -61,8 +59,8 @@ async def own_copy(
             files = read_manifest(site.log.blobs.get(saved.manifest))
             workspace.restore(files, site.log.blobs, folder / "home", attempt / AGENT / "home")
 
-    await anyio.to_thread.run_sync(copy)
+    await site.disk.run(copy)
     spec = Spec(folder=folder, read_only={f"{HOME}/judge": materials.folder}, env=env or {}, trusted=True)
     async with site.placement.place(actor, judging.settings, spec, judging.task.info.gpus) as sandbox:
         yield sandbox
-    await anyio.to_thread.run_sync(workspace.remove, folder)
+    await site.disk.run(workspace.remove, folder)

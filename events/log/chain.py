@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -10,6 +10,7 @@ from events.catalog import TYPE_NAMES, decode, encode
 from events.conversation import TurnTaken
 from events.event import Event
 
+E = TypeVar("E", bound=Event)
 GENESIS = "0" * 64
 COLUMNS = (
     *("type", "data", "brief", "rollout_id", "attempt", "actor", "turn", "position", "name", "duration_s"),
@@ -23,8 +24,14 @@ _pack = msgspec.msgpack.encode
 
 def entry(event: Event) -> Entry:
     """The event's row. Raises on an event that could not be read back, such as one with a NaN."""
+    return stored(event)[1]
+
+
+def stored(event: E) -> tuple[E, Entry]:
+    """The event exactly as a replay will read it, and its row."""
     data = encode(event)
-    return (TYPE_NAMES[type(event)], data.decode(), *copies(decode(data)))
+    read = cast(E, decode(data))
+    return read, (TYPE_NAMES[type(event)], data.decode(), *copies(read))
 
 
 def copies(event: Event) -> Entry:

@@ -30,9 +30,11 @@ class Log:
 
     async def append(self, *events: Event) -> None:
         """Return once the events are on disk. Their place in the log is fixed before the first wait."""
-        if not events:
-            return
-        commit = self.writer.submit([entry(event) for event in events])
+        if events:
+            await self.durable(self.writer.submit([entry(event) for event in events]))
+
+    async def durable(self, commit: Future[None]) -> None:
+        """Wait for what `writer.submit` has just queued."""
         if commit is not self._commit:  # one wake-up of the loop serves all who share a commit
             loop, committed = asyncio.get_running_loop(), asyncio.Event()
             self._commit, self._committed = commit, committed

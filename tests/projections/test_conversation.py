@@ -36,12 +36,13 @@ class Watched(LiveRollout):
     """Keeps the live state as it is at each append."""
 
     def __init__(self, log, state):
-        super().__init__(self, state)
-        self.real_log, self.history = log, [state]
+        super().__init__(log, state)
+        self.history = [state]
 
-    async def append(self, event):
+    def queue(self, event):
+        commit = super().queue(event)
         self.history.append(self.state)
-        await self.real_log.append(event)
+        return commit
 
 
 class World:

@@ -1,5 +1,6 @@
 """Process 1 of a sandbox: it serves one engine at a time, and ends the sandbox when none comes back."""
 
+import contextlib
 import os
 import signal
 import socket
@@ -30,6 +31,8 @@ def shield() -> None:
     kernel.prctl(kernel.PR_SET_NAME, b"replica-guest")
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.umask(0o022)
+    with contextlib.suppress(OSError):  # a waking guest then lets the engine finish serving the others
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 class Server:
