@@ -32,6 +32,9 @@ def main(folder):
         killed.wait(300)
         return say("Done.")
 
+    def waiting():
+        return sum(asked.turn for asked in server.asked("agent"))
+
     try:
         with Scripted() as server:
             server.scripts["agent"] = agent
@@ -41,12 +44,9 @@ def main(folder):
             lab = Lab(folder, server)
             changes = (f"cluster.address={cluster.address}", "rollouts_per_task=6", "sandbox.linger=2s")
             with lab.start(*lab.run_args(*changes)) as process:
-                until(
-                    lambda: (
-                        process.poll() is not None or sum(asked.turn for asked in server.asked("agent")) == 6
-                    )
-                )
+                until(lambda: process.poll() is not None or waiting() == 6)
                 cluster.remove_node(doomed, allow_graceful=False)
+                until(lambda: process.poll() is not None or waiting() == 9)  # three have begun again
                 killed.set()
                 print(*process.communicate(timeout=300))
     finally:

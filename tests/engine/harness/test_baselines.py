@@ -54,7 +54,7 @@ def test_the_time_limit_ends_it_and_an_outage_does_not_count(lab, harness):
 
 
 def test_it_goes_on_after_killing_itself_up_to_the_turn_limit(lab, harness):
-    lines = iter(["echo remember me", "kill -9 -1", "echo on", "echo never"])
+    lines = iter(["echo remember me", "sleep 2; kill -9 -1", "echo on", "echo never"])
     changes = prepare(lab, harness, lambda sent: sent.run(next(lines)))
     lab.run(*changes, "agent.max_turns=3", "judge.draws=0")
     assert lab.sql("SELECT end_reason, turns, attempt FROM rollouts") == [("turn_limit", 3, 1)]

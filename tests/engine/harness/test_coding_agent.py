@@ -74,7 +74,7 @@ def test_a_deadline_returns_the_partial_transcript_and_ends_the_commands(lab):
 
 def test_an_outage_longer_than_every_deadline_costs_the_agent_nothing(lab):
     limit = ample()
-    failures = [Http(429, headers={"Retry-After": limit + 1}), Http(200, 'data: {"type": "response.cre')]
+    failures = [Http(200, 'data: {"type": "response.cre'), Http(429, headers={"Retry-After": limit + 1})]
     began = time.monotonic()
     (output,) = delegate(
         lab,

@@ -1,6 +1,7 @@
 """An engine that starts one command and waits to be killed: KIND WORK LINGER SECONDS COMMAND."""
 
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -19,4 +20,5 @@ async def main(kind, work, linger, seconds, command):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell leaves it ignored
     anyio.run(main, *sys.argv[1:])
