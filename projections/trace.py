@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from projections.conversation import Conversation
 from projections.rollout import Rollout
 
+_PROGRAMS = r"claude(?:[ _-](?:code|opus|sonnet|haiku))?(?:[ -]\d[\d.-]*\b)?|codex"
+
 
 def clip(text: str, limit: int) -> str:
     """The head and tail of a text of over `limit` bytes. Bytes bound tokens, which characters do not."""
@@ -37,7 +39,7 @@ def _passages(conversation: Conversation) -> Iterator[tuple[str, str]]:
 def _unnamed(text: str, model: str) -> str:
     own = model.rpartition("/")[2]  # with no digit it may be an ordinary word
     names = [re.escape(own)] if re.search(r"\d", own) and len(own) > 3 else []
-    return re.sub("|".join([*names, "claude[ _-]code", "claude", "codex"]), "agent", text, flags=re.I)
+    return re.sub("|".join([*names, _PROGRAMS]), "agent", text, flags=re.I)
 
 
 def trace(state: Rollout, limit: int) -> str:
