@@ -6,16 +6,18 @@ takes it up where the log has it, and returns when the conversation has ended.
 
 import importlib
 from collections.abc import Callable
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 import msgspec
 
 from engine.actor import Actor
-from engine.models.pool import Models
 from engine.models.seam import Tool, Weights
 from engine.sandbox.seam import Sandbox
 from events.conversation import Limits, Message
 from events.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from engine.models.pool import Models
 
 _MODULES = {
     "tools": "engine.loop",
@@ -46,7 +48,7 @@ class Brief(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Harness(Protocol):
-    async def drive(self, actor: Actor, brief: Brief, sandbox: Sandbox, models: Models) -> None: ...
+    async def drive(self, actor: Actor, brief: Brief, sandbox: Sandbox, models: "Models") -> None: ...
 
 
 def harness(name: str) -> Harness:
