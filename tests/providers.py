@@ -252,13 +252,4 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         answer = self.server.answer(self.path, self.headers, asked)
-        body = answer.body.encode() if isinstance(answer.body, str) else answer.body
-        self.send_response(answer.status)
-        for name, value in {
-            "Content-Type": "application/json",
-            "Content-Length": len(body),
-            **answer.headers,
-        }.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body)
+        answer.send(self)

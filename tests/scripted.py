@@ -18,6 +18,18 @@ class Http:
     body: str | bytes = "{}"
     headers: dict = field(default_factory=dict)
 
+    def send(self, handler):
+        body = self.body.encode() if isinstance(self.body, str) else self.body
+        handler.send_response(self.status)
+        for name, value in {
+            "Content-Type": "application/json",
+            "Content-Length": len(body),
+            **self.headers,
+        }.items():
+            handler.send_header(name, str(value))
+        handler.end_headers()
+        handler.wfile.write(body)
+
 
 class Asked(dict):
     """A request's body."""
@@ -112,13 +124,4 @@ class _Handler(BaseHTTPRequestHandler):
         script = self.server.scripts.get(asked["model"]) if self.path == "/v1/chat/completions" else None
         answer = script(asked) if script else Http(404)
         answer = answer if isinstance(answer, Http) else Http(200, json.dumps(answer))
-        body = answer.body.encode() if isinstance(answer.body, str) else answer.body
-        self.send_response(answer.status)
-        for name, value in {
-            "Content-Type": "application/json",
-            "Content-Length": len(body),
-            **answer.headers,
-        }.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body)
+        answer.send(self)
