@@ -3,27 +3,14 @@
 import contextlib
 import os
 import stat
-from collections.abc import Callable
 
 from .arguments import Arguments, absolute
 from .files import read_whole
+from .hunks import updated
 from .output import Refusal, explain
-from .patch_format import Hunk, added_text, parse, update_of
+from .patch_format import added_text, parse, update_of
 
 _LARGEST_FILE = 16 << 20
-_PLAIN = str.maketrans(
-    dict.fromkeys("‐‑‒–—―−", "-")
-    | dict.fromkeys("‘’‚‛", "'")
-    | dict.fromkeys("“”„‟", '"')
-    | dict.fromkeys("\u00a0\u2002\u2003\u2009\u202f\u3000", " ")
-)
-# From exact to loose: the first that finds the lines is used.
-_LIKENESSES: list[Callable[[str], str]] = [
-    lambda line: line.removesuffix("\r"),
-    str.rstrip,
-    str.strip,
-    lambda line: line.translate(_PLAIN).strip(),
-]
 
 
 def apply_patch(arguments: Arguments) -> str:
@@ -37,54 +24,12 @@ def apply_patch(arguments: Arguments) -> str:
                 plan.delete(target)
             else:
                 target, hunks = update_of(change)
-                plan.move(change.path, target, _updated(plan.read(change.path), hunks, change.path))
+                plan.move(change.path, target, updated(plan.read(change.path), hunks, change.path))
             summary.append(f"{change.kind} {target}")
         plan.commit()
-    except (Refusal, OSError) as error:
+    except (Refusal, OSError, UnicodeError) as error:
         raise Refusal(f"{explain(error).removeprefix('Error: ')}\nNo file was changed.") from None
     return "\n".join(summary) + "\n"
-
-
-def _updated(text: str, hunks: list[Hunk], path: str) -> str:
-    lines = text.removesuffix("\n").split("\n") if text else []
-    ending = "\r" if lines and lines[0].endswith("\r") else ""
-    if lines and not text.endswith("\n"):
-        lines[-1] = lines[-1].removesuffix("\r") + ending
-    result: list[str] = []
-    appended: list[str] = []
-    done = searched = 0
-    for hunk in hunks:
-        for anchor in hunk.anchors:
-            if (found := _find(lines, [anchor], searched, False)) is None:
-                raise Refusal(f"failed to find the context {anchor!r} in {path}.")
-            searched = found + 1
-        edits = hunk.lines
-        old = [edit[1:] for edit in edits if edit[0] != "+"]
-        if not old:
-            appended += [edit[1:] + ending for edit in edits]
-            continue
-        start = _find(lines, old, searched, hunk.at_end)
-        while start is None and edits[-1] == " " and len(old) > 1:  # blank lines that only space the patch
-            edits, old = edits[:-1], old[:-1]
-            start = _find(lines, old, searched, hunk.at_end)
-        if start is None:
-            raise Refusal("\n".join([f"failed to find these lines in {path}, after any earlier hunk:", *old]))
-        result += lines[done:start]
-        done = start
-        for edit in edits:
-            result += [edit[1:] + ending] if edit[0] == "+" else [lines[done]] if edit[0] == " " else []
-            done += edit[0] != "+"
-        searched = done
-    return "".join(f"{line}\n" for line in result + lines[done:] + appended)
-
-
-def _find(lines: list[str], wanted: list[str], start: int, at_end: bool) -> int | None:
-    start = max(start, len(lines) - len(wanted)) if at_end else start
-    for like in _LIKENESSES:
-        text = "\n".join(["", *map(like, lines[start:]), ""])
-        if (position := text.find("\n".join(["", *map(like, wanted), ""]))) >= 0:
-            return start + text.count("\n", 0, position)
-    return None
 
 
 class _Plan:
@@ -92,7 +37,7 @@ class _Plan:
 
     def __init__(self) -> None:
         self._files: dict[str, bytes | None] = {}
-        self._modes: dict[str, int] = {}
+        self._modes: dict[str, int | None] = {}
 
     def read(self, path: str) -> str:
         key = self._followed(path)
@@ -106,15 +51,14 @@ class _Plan:
         if key not in self._files and os.path.exists(key):
             if not os.path.isfile(key):
                 raise Refusal(f"{path} is not a regular file.")
-            self._modes[key] = stat.S_IMODE(os.stat(key).st_mode)
+            self._modes[key] = self._mode(key)
         self._files[key] = text.encode(errors="surrogateescape")
 
     def move(self, path: str, target: str, text: str) -> None:
         source, destination = self._followed(path), self._followed(target)
         self.write(target, text)
         if source != destination:
-            if os.path.exists(source):
-                self._modes[destination] = stat.S_IMODE(os.stat(source).st_mode)
+            self._modes[destination] = self._mode(source)
             self.delete(path)
 
     def delete(self, path: str) -> None:
@@ -123,6 +67,7 @@ class _Plan:
         if not (self._files[key] is not None if key in self._files else on_disk):
             raise Refusal(f"cannot delete {path}: there is no such file.")
         self._files[key] = None
+        self._modes.pop(key, None)
 
     def commit(self) -> None:
         set_aside = []
@@ -138,11 +83,14 @@ class _Plan:
                     with open(path, "xb") as file:
                         undo.callback(os.unlink, path)
                         file.write(data)
-                    if path in self._modes:
-                        os.chmod(path, self._modes[path])
+                    if (mode := self._modes.get(path)) is not None:
+                        os.chmod(path, mode)
             undo.pop_all()
         for aside in set_aside:
             os.unlink(aside)
+
+    def _mode(self, key: str) -> int | None:
+        return self._modes.get(key) if key in self._files else stat.S_IMODE(os.stat(key).st_mode)
 
     def _followed(self, path: str) -> str:
         key = _name_of(path)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.sandbox.guest import arguments
+from engine.sandbox.guest import arguments, hunks
 from engine.sandbox.guest.output import Refusal
 from engine.sandbox.guest.patch import apply_patch
 
@@ -107,3 +107,48 @@ def test_any_patch_applies_whole_or_not_at_all(first, pieces):
     before = {"f": "a\nb\n", "g": ""}
     output, after = outcome(before, wrapped(first, *pieces))
     assert after == before if output is None else set(after) <= {"f", "g", "f/x", "d/x"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        ["+a", "*** End Patch"],
+        ["+a", "*** End Patch", "*** Begin Patch", "*** Add File: g", "+b"],
+        ["a", "*** End of File"],
+        ["*** Move to: g", "+a"],
+        ["@@", "+a"],
+        ["+a", "\\ No newline at end of file"],
+        ["+\ud800"],
+    ],
+)
+def test_a_patchs_own_syntax_is_never_written_into_a_new_file(body):
+    assert outcome({}, wrapped("*** Add File: f", *body)) == (None, {})
+
+
+@pytest.mark.parametrize("copied", ["", "\ufeff"])
+def test_the_line_after_a_byte_order_mark_can_be_changed_and_the_mark_stays(copied):
+    patch = wrapped("*** Update File: f", f"-{copied}a", f"+{copied}b")
+    assert outcome({"f": "\ufeffa\r\nc"}, patch)[1] == {"f": "\ufeffb\r\nc\r\n"}
+
+
+def test_a_file_that_is_changed_and_moved_twice_keeps_its_mode(tmp_path):
+    (tmp_path / "a").write_text("1\n")
+    (tmp_path / "a").chmod(0o755)
+    moves = ["*** Update File: a", "*** Move to: b", "-1", "+2", "*** Update File: b", "*** Move to: c", " 2"]
+    assert apply_in(tmp_path, wrapped(*moves))
+    assert [(path.name, path.stat().st_mode & 0o777) for path in tmp_path.iterdir()] == [("c", 0o755)]
+
+
+@pytest.mark.parametrize("blanks", [1, 2, 20_000])
+def test_blank_lines_after_a_hunk_only_space_the_patch(blanks):
+    assert outcome({"f": "a\nb\n"}, wrapped("*** Update File: f", "-a", "+c", *[""] * blanks))[1] == {
+        "f": "c\nb\n"
+    }
+
+
+def test_many_hunks_do_not_each_pass_over_the_file(monkeypatch):
+    looked_at = []
+    monkeypatch.setattr(hunks, "_LIKENESSES", [lambda line: looked_at.append(line) or line])
+    before = {"f": "".join(f"{number}\n" for number in range(1000))}
+    patch = wrapped("*** Update File: f", *(f"@@\n-{number}" for number in range(1, 1000)))
+    assert outcome(before, patch)[1] == {"f": "0\n"} and len(looked_at) < 3000
