@@ -14,7 +14,8 @@ MIG_REMEDY = (
     "and create slices with `sudo nvidia-smi mig -i 0 -cgi PROFILE,PROFILE,... -C` (on an H200, seven "
     "times 1g.18gb)."
 )
-_CONTROLS = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+_UNIFIED_MEMORY = "/dev/nvidia-uvm"
+_CONTROLS = ("/dev/nvidiactl", _UNIFIED_MEMORY, f"{_UNIFIED_MEMORY}-tools")
 _CAPABILITIES = Path("/proc/driver/nvidia/capabilities")
 
 
@@ -47,9 +48,10 @@ def find_devices() -> list[Device]:
 
     try:
         with _nvml() as nvml:
-            return [
-                device for index in range(nvml.nvmlDeviceGetCount()) for device in _devices_of(nvml, index)
-            ]
+            found, faults = _survey(nvml)
+        if faults and not found:  # or the work would go on without a GPU, and be scored
+            raise faults[0]
+        return list(found)
     except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
         return []
     except pynvml.NVMLError as error:
@@ -59,24 +61,38 @@ def find_devices() -> list[Device]:
         ) from None
 
 
-def _devices_of(nvml: Any, index: int) -> Iterator[Device]:
-    try:
-        gpu = nvml.nvmlDeviceGetHandleByIndex(index)
-    except (nvml.NVMLError_NoPermission, nvml.NVMLError_GpuIsLost):
-        return
+def _survey(nvml: Any) -> tuple[dict[Device, Any], list[Exception]]:
+    """Each device with its handle, and the errors of the GPUs that do not answer.
+
+    Handles are taken by index, since asking by UUID fails as soon as any GPU of the machine is lost.
+    """
+    found: dict[Device, Any] = {}
+    faults = []
+    for index in range(nvml.nvmlDeviceGetCount()):
+        try:
+            found |= dict(_devices_of(nvml, index))
+        except nvml.NVMLError_NoPermission:
+            pass  # another job's
+        except nvml.NVMLError as error:
+            faults.append(error)
+    return found, faults
+
+
+def _devices_of(nvml: Any, index: int) -> Iterator[tuple[Device, Any]]:
+    gpu = nvml.nvmlDeviceGetHandleByIndex(index)
     uuid = nvml.nvmlDeviceGetUUID(gpu)
     whole, is_split = Device(uuid, index, uuid), False
     with contextlib.suppress(nvml.NVMLError_NotSupported):
         whole = whole._replace(minor=nvml.nvmlDeviceGetMinorNumber(gpu))
         is_split = nvml.nvmlDeviceGetMigMode(gpu)[0] == nvml.NVML_DEVICE_MIG_ENABLE
     if not is_split:
-        yield whole
+        yield whole, gpu
         return
     for place in range(nvml.nvmlDeviceGetMaxMigDeviceCount(gpu)):
         with contextlib.suppress(nvml.NVMLError_NotFound, nvml.NVMLError_InvalidArgument):
             part = nvml.nvmlDeviceGetMigDeviceHandleByIndex(gpu, place)
             instance = nvml.nvmlDeviceGetGpuInstanceId(part), nvml.nvmlDeviceGetComputeInstanceId(part)
-            yield whole._replace(uuid=nvml.nvmlDeviceGetUUID(part), instance=instance)
+            yield whole._replace(uuid=nvml.nvmlDeviceGetUUID(part), instance=instance), part
 
 
 def problem_with(uuid: str) -> str | None:
@@ -85,8 +101,12 @@ def problem_with(uuid: str) -> str | None:
 
     try:
         with _nvml() as nvml:
-            handle = nvml.nvmlDeviceGetHandleByUUID(uuid)
-            nvml.nvmlDeviceGetMemoryInfo(handle)
+            found, faults = _survey(nvml)
+            handles = {device.uuid: handle for device, handle in found.items()}
+            if (handle := handles.get(uuid)) is None:
+                return str(faults[0]) if faults else "the driver no longer lists it"
+            with contextlib.suppress(nvml.NVMLError_NotSupported):  # a GPU that shares the machine's memory
+                nvml.nvmlDeviceGetMemoryInfo(handle)
             with contextlib.suppress(nvml.NVMLError_NotSupported, nvml.NVMLError_InvalidArgument):
                 kind = nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC
                 if errors := nvml.nvmlDeviceGetTotalEccErrors(handle, *kind):
@@ -100,6 +120,8 @@ def problem_with(uuid: str) -> str | None:
 def device_files(uuids: tuple[str, ...]) -> list[str]:
     """The files under /dev that open these devices and no other."""
     files = set(filter(os.path.exists, _CONTROLS))
+    if _UNIFIED_MEMORY not in files:  # the first CUDA program after a boot makes it, but not in a sandbox
+        raise Stopped(f"CUDA needs {_UNIFIED_MEMORY}. Run `nvidia-modprobe -u -c=0`, and then this again.")
     for device in find_devices():
         if device.uuid in uuids:
             files.add(f"/dev/nvidia{device.minor}")

@@ -113,14 +113,20 @@ class Leases:
         try:
             if not inherited:
                 await self._log.append(LeaseGranted(rollout_id=rollout_id, actor=actor, devices=devices))
-            yield devices
-            problems = {uuid: await self._check(uuid) for uuid in devices}
-            for uuid, problem in problems.items():
-                # A program can keep a driver from answering, and must not gain another try by it.
-                if repeatable and problem and problem != _SILENT:
-                    raise DeviceFailed(f"its device {uuid} failed: {problem}")
+            try:
+                yield devices
+            except (Stopped, ExceptionGroup):  # a sandbox whose device is lost cannot start again
+                await self._check_on_return(devices, repeatable)
+                raise
+            await self._check_on_return(devices, repeatable)
         finally:
             await self._return({(rollout_id, actor): devices})
+
+    async def _check_on_return(self, devices: Sequence[str], repeatable: bool) -> None:
+        for uuid, problem in {uuid: await self._check(uuid) for uuid in devices}.items():
+            # A program can keep a driver from answering, and must not gain another try by it.
+            if repeatable and problem and problem != _SILENT:
+                raise DeviceFailed(f"its device {uuid} failed: {problem}")
 
     async def return_inherited(self) -> None:
         inherited, self._inherited = self._inherited, {}
@@ -166,7 +172,10 @@ class Leases:
         """Retire the device if it has a problem, and give that."""
         problem: str | None = _SILENT
         with anyio.move_on_after(_CHECK_SECONDS):
-            problem = await anyio.to_thread.run_sync(hardware.problem_with, uuid, abandon_on_cancel=True)
+            # A thread of its own: waiting behind the snapshots for a shared one is not the device's silence.
+            problem = await anyio.to_thread.run_sync(
+                hardware.problem_with, uuid, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+            )
         if problem:
             del self._sound[uuid]
             await self._log.append(DeviceRetired(device=uuid, problem=problem))

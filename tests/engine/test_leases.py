@@ -25,7 +25,7 @@ pytestmark = pytest.mark.anyio
 
 @pytest.fixture
 def broken(monkeypatch):
-    """GPU 0 has slices in places 0 and 2; GPUs 1 and 2 are whole. What is added to the set fails."""
+    """GPU 0 has slices in places 0 and 2; GPUs 1 and 2 are whole. UUIDs and indexes in the set fail."""
     lost = set()
 
     def fail(kind):
@@ -35,8 +35,7 @@ def broken(monkeypatch):
         "Init": lambda: None,
         "Shutdown": lambda: None,
         "DeviceGetCount": lambda: 3,
-        "DeviceGetHandleByIndex": lambda index: f"GPU-{index}",
-        "DeviceGetHandleByUUID": str,
+        "DeviceGetHandleByIndex": lambda n: fail(pynvml.NVMLError_Unknown) if n in lost else f"GPU-{n}",
         "DeviceGetUUID": str,
         "DeviceGetMinorNumber": lambda gpu: 7 - int(gpu[-1]),
         "DeviceGetMigMode": lambda gpu: (
@@ -102,14 +101,33 @@ def test_a_machine_with_no_driver_has_no_devices(monkeypatch):
     assert gpus.find_devices() == []
 
 
+def test_a_lost_gpu_leaves_the_others_sound_and_losing_all_is_no_machine_without_gpus(broken):
+    broken.add(1)
+    assert [device.uuid for device in gpus.find_devices()] == ["MIG-0", "MIG-2", "GPU-2"]
+    assert list(map(gpus.problem_with, ["MIG-2", "GPU-1", "GPU-2"])) == [None, "Unknown Error", None]
+    broken.update((0, 2))
+    with pytest.raises(Stopped, match="cannot be listed"):
+        gpus.find_devices()
+
+
+def test_a_gpu_with_no_memory_of_its_own_is_sound(broken, monkeypatch):
+    for name in ("nvmlDeviceGetMemoryInfo", "nvmlDeviceGetTotalEccErrors"):
+        monkeypatch.setattr(pynvml, name, mock.Mock(side_effect=pynvml.NVMLError_NotSupported()))
+    assert gpus.problem_with("GPU-2") is None
+
+
 def test_a_slice_opens_only_its_own_device_files(broken, tmp_path, monkeypatch):
     monkeypatch.setattr(gpus, "_CAPABILITIES", tmp_path)
     monkeypatch.setattr(gpus, "_CONTROLS", ())
+    with pytest.raises(Stopped, match="nvidia-modprobe"):
+        gpus.device_files.__wrapped__(("MIG-2",))
+    monkeypatch.setattr(gpus, "_CONTROLS", ("/dev/null",))
+    monkeypatch.setattr(gpus, "_UNIFIED_MEMORY", "/dev/null")
     (tmp_path / "gpu7/mig/gi12/ci0").mkdir(parents=True)
     for name, minor in (("access", 111), ("ci0/access", 112)):
         (tmp_path / "gpu7/mig/gi12" / name).write_text(f"DeviceFileMinor: {minor}\nDeviceFileMode: 292\n")
     caps = [f"/dev/nvidia-caps/nvidia-cap{minor}" for minor in (111, 112)]
-    assert gpus.device_files.__wrapped__(("MIG-2",)) == [*caps, "/dev/nvidia7"]
+    assert gpus.device_files.__wrapped__(("MIG-2",)) == ["/dev/null", *caps, "/dev/nvidia7"]
 
 
 async def test_a_task_may_ask_for_whole_gpus_or_none(broken, log):
@@ -141,6 +159,31 @@ async def test_a_device_that_fails_while_held_is_retired_and_returned(broken, lo
                 broken.update(held)
     events = await log.events(LeaseGranted, DeviceRetired, LeaseReturned)
     assert list(map(type, events)) == [LeaseGranted, DeviceRetired, LeaseReturned]
+
+
+@pytest.mark.parametrize("stop", [Stopped("no start"), ExceptionGroup("calls", [Stopped("no start")])])
+async def test_a_sandbox_that_cannot_start_stops_the_run_only_if_its_device_is_sound(broken, log, stop):
+    async with open_leases(SandboxSettings(), log) as leases:
+        for failing, expected in (((), type(stop)), (["MIG-0"], DeviceFailed)):
+            with pytest.raises(expected):
+                async with leases.hold("r", "agent", judge=False, repeatable=True):
+                    broken.update(failing)
+                    raise stop
+
+
+async def test_a_check_does_not_wait_for_a_busy_pool_of_threads(broken):
+    threads = anyio.to_thread.current_default_thread_limiter()
+    leases = Leases(SandboxSettings(), gpus.find_devices(), ListLog())
+    borrowers = range(int(threads.available_tokens))
+    for borrower in borrowers:
+        threads.acquire_on_behalf_of_nowait(f"snapshot {borrower}")
+    try:
+        with anyio.fail_after(30):
+            async with leases.hold("r", "agent", judge=False) as held:
+                assert held == ("MIG-0",)
+    finally:
+        for borrower in borrowers:
+            threads.release_on_behalf_of(f"snapshot {borrower}")
 
 
 async def test_keeping_the_driver_from_answering_gains_no_second_try(broken, log, monkeypatch):
