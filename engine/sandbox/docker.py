@@ -48,10 +48,10 @@ async def connect() -> AsyncIterator[aiodocker.Docker]:
         docker = aiodocker.Docker(
             os.environ.get("DOCKER_HOST") or None, timeout=aiohttp.ClientTimeout(_REQUEST_SECONDS)
         )
-    except (AssertionError, ValueError):
-        raise Stopped(f"No Docker engine was found. {remedy}") from None
+    except (AssertionError, ValueError, aiodocker.DockerError):  # the last for a bad context, or for SSH
+        raise Stopped(f"No Docker engine was found on this machine. {remedy}") from None
     try:
-        if not docker.docker_host.startswith("unix://"):
+        if type(docker.connector) is not aiohttp.UnixConnector:  # the one for SSH is a subclass
             raise Stopped(
                 "Sandboxes need a Docker engine on this machine; set DOCKER_HOST to a unix:// socket."
             )
@@ -76,7 +76,9 @@ async def open_docker(rules: policy.Policy) -> AsyncIterator["DockerSandboxes"]:
     async with connect() as docker:
         try:
             image = await docker.images.inspect(rules.settings.image)
-        except aiodocker.DockerError:
+        except (aiodocker.DockerError, aiohttp.ClientError, TimeoutError) as error:
+            if getattr(error, "status", None) != 404:
+                raise Stopped(f"Docker cannot show the image {rules.settings.image!r} ({error!r}).") from None
             raise Stopped(
                 f"Docker has no image {rules.settings.image!r}. Make it with `replica build-image` "
                 "(`--cpu` for a small one), or name another in `sandbox.image`."

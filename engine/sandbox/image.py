@@ -28,10 +28,14 @@ async def _build(name: str, cpu: bool) -> None:
     variant = {"VARIANT": "cpu" if cpu else "cuda"}
     async with connect() as docker:
         try:
+            is_built = False
             async for step in docker.images.build(
                 fileobj=context, encoding="identity", tag=name, buildargs=variant, forcerm=True, stream=True
             ):
                 print(step.get("stream", ""), end="", file=sys.stderr, flush=True)
+                is_built |= "aux" in step  # which holds the image's id
+            if not is_built:  # aiodocker ends the steps without a word when the connection breaks
+                raise aiohttp.ClientError("Docker hung up")
         except (aiodocker.DockerError, aiohttp.ClientError) as error:
             raise Stopped(
                 f"The image {name!r} was not built ({error}). Docker must reach its registry, Debian's, PyPI "

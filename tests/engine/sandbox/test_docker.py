@@ -2,6 +2,7 @@
 
 import json
 
+import aiodocker
 import anyio
 import msgspec
 import pytest
@@ -109,3 +110,31 @@ def test_build_image_passes_the_variant_and_reports_a_failed_step(tmp_path, monk
             return found["Config"]["Labels"]
 
     assert anyio.run(labels) == {"variant": "cpu"}
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("DOCKER_HOST", "ssh://localhost:0"),
+        ("DOCKER_HOST", "tcp://127.0.0.1:0"),
+        ("DOCKER_CONTEXT", "absent"),
+    ],
+)
+async def test_a_remote_engine_or_a_bad_context_is_refused_unasked(tmp_path, monkeypatch, variable, value):
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv(variable, value)
+    monkeypatch.setattr(aiodocker.Docker, "_do_query", lambda *_, **__: pytest.fail("it was asked"))
+    with pytest.raises(Stopped, match="on this machine"):
+        async with connect():
+            pass
+
+
+def test_a_build_whose_steps_break_off_is_no_success(monkeypatch):
+    async def one_step(*_, **__):
+        yield {"stream": "Step 1/9"}
+
+    settings_for("docker")
+    monkeypatch.setattr(aiodocker.images.DockerImages, "build", one_step)
+    with pytest.raises(Stopped, match="was not built"):
+        image.build_image("replica-test-built", cpu=True)
