@@ -3,14 +3,16 @@
 Every function blocks, and none may be called while a sandbox runs on the folder.
 """
 
+import collections
 import contextlib
 import errno
 import hashlib
+import heapq
 import itertools
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from engine.sandbox.guest import tree
@@ -54,7 +56,7 @@ def snapshot(home: Path, blobs: Blobs, settings: SandboxSettings) -> list[File]:
     """List the workspace and store its files: the plot and write-up, then the task's, smallest first."""
     if not home.is_dir():
         raise WorkspaceLost(f"{home} is gone.")
-    found = dict(itertools.islice(_entries(str(home)), MOST_ENTRIES))
+    found = _listing(str(home))
     first = {*_FIRST, *(_linked_from(home, name) for name in _FIRST)}
     found |= {name: os.lstat(home / name) for name in first if name and _is_reachable(home, name)}
     largest, room = size_in_bytes(settings.snapshot_file), size_in_bytes(settings.snapshot_total)
@@ -81,20 +83,32 @@ def snapshot(home: Path, blobs: Blobs, settings: SandboxSettings) -> list[File]:
     return sorted(files, key=lambda file: file.path)
 
 
-def _entries(home: str) -> Iterator[tuple[str, os.stat_result]]:
-    """The task's folder comes first, so that a flood of files elsewhere cannot push it out."""
-    rest = tree.walk(home, skip=["task"])
+def _listing(home: str) -> dict[str, os.stat_result]:
+    """Past the cap the fullest folders give way, so a data set or an environment cannot push out the code."""
+    with contextlib.closing(_entries(home)) as entries:
+        found = dict(itertools.islice(entries, MOST_ENTRIES + 1))
+    if len(found) <= MOST_ENTRIES:
+        return found
+    fullness = collections.Counter(folder for name, _ in _entries(home) for folder in _folders_above(name))
+
+    def rank(entry: tuple[str, os.stat_result]) -> tuple[bool, list[int]]:
+        return entry[0].partition("/")[0] != "task", [fullness[each] for each in _folders_above(entry[0])]
+
+    return dict(heapq.nsmallest(MOST_ENTRIES, _entries(home), key=rank))
+
+
+def _folders_above(name: str) -> Iterator[str]:
+    return itertools.accumulate(name.split("/")[:-1], "{}/{}".format)
+
+
+def _entries(home: str) -> Generator[tuple[str, os.stat_result], None, None]:
     with contextlib.suppress(PermissionError):
         os.chmod(home, stat.S_IMODE(os.stat(home).st_mode) | stat.S_IRWXU)
-    with contextlib.suppress(FileNotFoundError):
-        yield "task", os.lstat(f"{home}/task")
-    for top, entries in ((["task"], tree.walk(f"{home}/task")), ([], rest)):
-        with contextlib.closing(entries):
-            for entry in entries:
-                if len(entry.folders) < _DEEPEST:
-                    name = "/".join([*top, *entry.folders, entry.name])
-                    if len(os.fsencode(name)) <= _LONGEST_PATH:
-                        yield name, entry.status
+    for entry in tree.walk(home):
+        if len(entry.folders) <= _DEEPEST:
+            name = "/".join([*entry.folders, entry.name])
+            if len(os.fsencode(name)) <= _LONGEST_PATH:
+                yield name, entry.status
 
 
 def _is_reachable(home: Path, name: str) -> bool:

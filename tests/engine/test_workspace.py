@@ -166,3 +166,16 @@ def test_no_manifest_reads_or_writes_outside_the_workspace(files):
         assert all(path.is_relative_to(top / "home") for path in made)
         assert all(path.read_bytes() == b"blob" for path in made if not path.is_symlink() and path.is_file())
         assert (top / "outside/secret").read_bytes() == b"secret" and not (top / "home/task").is_symlink()
+
+
+def test_a_data_set_past_the_cap_on_entries_does_not_push_out_the_code(home, blobs, monkeypatch):
+    monkeypatch.setattr(workspace, "MOST_ENTRIES", 30)
+    code = {f"task/project/{name}/deep/down/main.py": b"" for name in "amz"}
+    data = {
+        f"{folder}/{number}": b""
+        for number in range(40)
+        for folder in ("task/project/b", "task/project/y", ".c")
+    }
+    workspace.create(home, data | code)
+    files = snapshot(home, blobs)
+    assert code.keys() <= files.keys() and len(files) == 30

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Container, Generator
+from collections.abc import Generator
 from typing import NamedTuple
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -18,13 +18,11 @@ class Entry(NamedTuple):
     status: os.stat_result
 
 
-def walk(
-    top: str, needs: int = stat.S_IRUSR | stat.S_IXUSR, skip: Container[str] = ()
-) -> Generator[Entry, None, None]:
+def walk(top: str, needs: int = stat.S_IRUSR | stat.S_IXUSR) -> Generator[Entry, None, None]:
     """A folder's files, then each of its folders after that folder's content.
 
-    A folder that lacks the mode bits in `needs` is given them. `skip` names folders to leave out at the top.
-    Read-only mounts are left out too, since they are not the agent's.
+    A folder that lacks the mode bits in `needs` is given them. Read-only mounts are left out, since
+    they are not the agent's.
     """
     try:
         status = os.lstat(top)
@@ -43,7 +41,7 @@ def walk(
                     continue
                 if not stat.S_ISDIR(found.st_mode):
                     yield Entry(here, folders, name, found)
-                elif folders or name not in skip:
+                else:
                     waiting.append((name, found))
             # One descriptor serves any depth: the way back is "..", checked against where we came from.
             while True:
