@@ -1,7 +1,7 @@
 """`replica doctor`: what this machine has, and a remedy for each thing that it lacks."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import anyio
@@ -11,18 +11,15 @@ from engine.launch import launch
 from engine.models.keys import KEY_VARIABLES, key_variable, read_key
 from engine.models.pool import open_models
 from engine.models.seam import Rejected, Request, Unavailable
-from engine.sandbox.checks import checks
-from engine.sandbox.choose import open_sandboxes
-from engine.sandbox.seam import Sandbox, Spec
+from engine.sandbox.checks import Check, checks
+from engine.sandbox.coding_agents import coding_agents_needed
 from events.conversation import Message
 from events.errors import BadInput, Stopped
 from events.log.blobs import Blobs
 from events.settings import ModelSettings, SandboxSettings, Settings
 from projections.stages import all_stages
 
-Check = tuple[str, bool | None, str]  # None: it is absent, and nothing needs it
 _MARKS = {True: "ok", False: "FAILED", None: "absent"}
-_PACKAGES = {"codex": "@openai/codex", "claude": "@anthropic-ai/claude-code"}
 _PATIENCE = 120  # seconds
 
 
@@ -37,10 +34,8 @@ def doctor(settings: Settings | None) -> tuple[bool, str]:
 async def _examine(settings: Settings | None) -> list[Check]:
     stages = all_stages(settings) if settings else []
     sandbox = settings.sandbox if settings else SandboxSettings()
-    found: list[Check] = [*await checks(sandbox)]
+    found = await checks(sandbox, {name for stage in stages for name in coding_agents_needed(stage)})
     with tempfile.TemporaryDirectory() as scratch:
-        if found[0][1]:
-            found += await _coding_agents(sandbox, set(_programs(stages)), Path(scratch))
         tables = [table for stage in stages for table in model_tables(stage)]
         found += [_key(provider, tables) for provider in KEY_VARIABLES]
         failed = {name for name, ok, _ in found if ok is False}
@@ -50,38 +45,11 @@ async def _examine(settings: Settings | None) -> list[Check]:
     return found
 
 
-def _programs(stages: Sequence[Settings]) -> Iterator[str]:
-    for stage in stages:
-        judged_by = stage.judge.harness if stage.judge.draws else None
-        if stage.coding_agent or "codex" in (stage.agent.harness, judged_by):
-            yield "codex"
-        if stage.agent.harness == "claude-code":
-            yield "claude"
-
-
 def _as_called(table: ModelSettings, stages: Sequence[Settings]) -> ModelSettings:
     """The Codex CLI speaks Responses, whatever `api` says."""
     by_codex = getattr(table, "harness", None) == "codex" or any(table == s.coding_agent for s in stages)
     api = "responses" if by_codex else table.api
     return ModelSettings(model=table.model, base_url=table.base_url, api=api, effort=table.effort)
-
-
-async def _coding_agents(settings: SandboxSettings, needed: set[str], work: Path) -> list[Check]:
-    """They are tried where they would run: in a sandbox."""
-    (work / "agents/home").mkdir(parents=True)
-    async with (
-        open_sandboxes(settings, work, []) as sandboxes,
-        sandboxes.open(Spec(folder=work / "agents")) as sandbox,
-    ):
-        return [await _coding_agent(sandbox, name, name in needed) for name in _PACKAGES]
-
-
-async def _coding_agent(sandbox: Sandbox, name: str, needed: bool) -> Check:
-    *lines, end = [item async for item in sandbox.stream(name, ["sh", "-c", f"{name} --version"], _PATIENCE)]
-    if not isinstance(end, str) and end.code == 0:
-        return name, True, " ".join(map(str, lines)).strip()
-    remedy = f"Run `npm install -g {_PACKAGES[name]}`, or for Docker `replica build-image`."
-    return name, False if needed else None, f"It does not start in a sandbox. {remedy}"
 
 
 def _key(provider: str, tables: Sequence[ModelSettings]) -> Check:

@@ -12,13 +12,12 @@ from engine.gateway.gate import needs_gate
 from engine.gateway.server import Gateway, open_gateway
 from engine.leases import Leases, open_leases
 from engine.sandbox.choose import open_sandboxes
-from engine.sandbox.seam import Exit, Sandbox, Sandboxes, Spec
+from engine.sandbox.coding_agents import coding_agents_needed
+from engine.sandbox.seam import Sandbox, Sandboxes, Spec, run_program
 from events.conversation import AGENT
 from events.errors import Stopped
 from events.log.seam import Log
 from events.settings import Settings
-
-_PROGRAMS = {"codex": "codex", "claude-code": "claude"}  # by harness
 
 
 class Placement:
@@ -47,23 +46,15 @@ class Placement:
             self.gateway.admit(gate, sandbox) if gate else contextlib.nullcontext(),
         ):
             if not actor.resumed:  # so nothing of the agent's has run here yet
-                for program in _programs(actor, settings) - self._installed:
+                for program in coding_agents_needed(settings, by_agent=not judge) - self._installed:
                     await _check_installed(program, sandbox)
                     self._installed.add(program)
             yield sandbox
 
 
-def _programs(actor: Actor, settings: Settings) -> set[str]:
-    """The coding agents that the rest of a rollout needs."""
-    harnesses: set[str] = {settings.judge.harness} if settings.judge.draws else set()
-    if actor.name == AGENT:
-        harnesses |= {settings.agent.harness, "codex" if settings.coding_agent else "tools"}
-    return {_PROGRAMS[name] for name in harnesses & _PROGRAMS.keys()}
-
-
 async def _check_installed(program: str, sandbox: Sandbox) -> None:
-    *_, ended = [item async for item in sandbox.stream(program, [program, "--version"], 120, workdir="/")]
-    if isinstance(ended, Exit) and ended.code:
+    _, ended = await run_program(sandbox, program, [program, "--version"], workdir="/")
+    if ended.code:
         raise Stopped(
             f"`{program}` does not run in the sandbox ({ended.stderr.strip()[-200:]}). "
             "Install it as `replica doctor` says, and run again."

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from engine.sandbox.guest import tree
-from engine.sandbox.seam import Exit, Sandboxes, Spec
+from engine.sandbox.seam import Sandboxes, Spec, run_program
 from events.errors import Stopped
 from events.settings import SandboxSettings
 
@@ -82,7 +82,7 @@ async def _probe(kind: str, sandboxes: Sandboxes, rules: "Policy") -> None:
     try:
         async with sandboxes.open(Spec(folder=folder)) as sandbox:
             argv = ["bash", "-c", _PROBE, _PACKAGES if kind == "local" else "", *rules.mounts]
-            *_, end = [item async for item in sandbox.stream("probe", argv, 120)]
+            _, end = await run_program(sandbox, "probe", argv)
     except Stopped as problem:
         if kind == "docker":
             raise
@@ -91,7 +91,6 @@ async def _probe(kind: str, sandboxes: Sandboxes, rules: "Policy") -> None:
         raise forbidden(problem.__cause__ or problem) from None
     finally:
         tree.remove(str(folder))
-    assert isinstance(end, Exit)
     if end.code != 0:
         raise Stopped(
             f"A {kind} sandbox started but cannot work ({end.stderr.strip()}). It needs `bash` and `python`, "

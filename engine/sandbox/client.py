@@ -140,10 +140,13 @@ class Guest:
                     for line in others:
                         yield unfinished.decode(errors="replace")
                         unfinished = bytearray(line)
-        self._check_disk(end[1].decode() if end else "")
+        ending = Exit(None, "Interrupted with its sandbox.")
+        if end and end[0][0] == "exit":
+            ending = Exit(end[0][2], end[1].decode(errors="replace"))
+        self._check_disk(ending.stderr)
         if unfinished:
             yield unfinished.decode(errors="replace")
-        yield Exit(end[0][2], end[1].decode()) if end else Exit(None, "Interrupted with its sandbox.")
+        yield ending
 
     async def _ask(
         self, connection: Connection, call_id: str, request: bytes, seconds: float
@@ -152,7 +155,7 @@ class Guest:
 
         def take(frame: Frame | None) -> None:
             if not reply.done():
-                reply.set_result(frame)
+                reply.set_result(frame if frame and frame[0][0] == "result" else None)
 
         with connection.asking(call_id, request, take, _seconds(seconds) + _GRACE):
             frame = await reply
@@ -161,7 +164,7 @@ class Guest:
             return None
         (_, _, ok, duration, started_job, has_jobs, size), body = frame
         self._marks.set_jobs(has_jobs)
-        return Result(body[:size].decode(), ok, duration, started_job, body[size:] or None)
+        return Result(body[:size].decode(errors="replace"), ok, duration, started_job, body[size:] or None)
 
     async def connect(self, for_commands: bool = False) -> Connection:
         while not self._is_ready(for_commands) or self._connecting.locked():
@@ -198,7 +201,7 @@ class Guest:
                     setup = self._host.setup(self._spec) | {"successor": successor}
                     with listen(self._address) as listener:
                         connection = self._connection = await Connection.to(self._address)
-                        connection.transport.write(pack(["start", setup]))
+                        connection.transport.write(pack(["setup", setup]))
                         await self._host.start(self._spec, listener)
                     problem = await self._greet(connection, _START_SECONDS)
                 except OSError as error:
@@ -224,9 +227,8 @@ class Guest:
             self._identity = hello[0][1]
             if self._held:
                 self.hold()
-            if (
-                self._spec.gateway
-            ):  # under root the guest is another user; the run's own folder keeps others out
+            # Under root the guest is another user. The run's own folder keeps others out.
+            if self._spec.gateway:
                 with contextlib.suppress(FileNotFoundError):
                     self._spec.gateway.parent.chmod(0o755)
                     self._spec.gateway.chmod(0o666)

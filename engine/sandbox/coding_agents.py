@@ -5,8 +5,18 @@ import shutil
 from pathlib import Path
 
 from engine.sandbox.guest.environment import OURS
+from events.settings import Settings
 
-CODING_AGENTS = ("codex", "claude")
+CODING_AGENTS = {"codex": "@openai/codex", "claude": "@anthropic-ai/claude-code"}  # and their npm packages
+_BY_HARNESS = {"codex": "codex", "claude-code": "claude"}
+
+
+def coding_agents_needed(settings: Settings, *, by_agent: bool = True) -> set[str]:
+    """Those that the judge runs and, with `by_agent`, those that the agent does."""
+    harnesses: set[str] = {settings.judge.harness} if settings.judge.draws else set()
+    if by_agent:
+        harnesses |= {settings.agent.harness, "codex" if settings.coding_agent else "tools"}
+    return {_BY_HARNESS[name] for name in harnesses & _BY_HARNESS.keys()}
 
 
 def find_coding_agent(name: str) -> str | None:

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from engine.sandbox.guest.wire import Frame, Frames
+from engine.sandbox.guest.wire import REPLIES, Frame, Frames
 
 Listener = Callable[[Frame | None], None]
 
@@ -42,7 +42,7 @@ class Connection(asyncio.Protocol):
         self.is_open = True
         self.patient_until = 0.0  # on the loop's clock; no guest counts as silent before then
         self.transport: asyncio.Transport
-        self._frames = Frames()
+        self._frames = Frames(REPLIES)
 
     @classmethod
     async def to(cls, path: Path) -> "Connection":
@@ -62,7 +62,7 @@ class Connection(asyncio.Protocol):
                 else:
                     for listener in self.listeners.get(frame[0][1], ()):
                         listener(frame)
-        except (ValueError, LookupError, TypeError):
+        except ValueError:
             self.close()
 
     def connection_lost(self, error: Exception | None) -> None:

@@ -124,7 +124,7 @@ class LocalSandboxes:
         try:
             _expect_ready(ours)
             _map_ids(process.pid)
-            ours.sendall(pack(["layout", Layout(self._rules).as_setup(root)]))
+            ours.sendall(pack(["setup", Layout(self._rules).as_setup(root)]))
             _expect_ready(ours)
         except OSError as error:
             raise forbidden(error) from None

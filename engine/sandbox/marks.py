@@ -19,7 +19,7 @@ class Marks:
 
     def claim_stream(self, call_id: str, guest: str) -> bool:
         """Whether this guest is the first to be sent the program."""
-        return self._claim(f"stream-{name_of(call_id)}", guest)
+        return self._claim(f"stream-{name_of(call_id)}", name_of(guest))
 
     def guest_reached_again(self) -> None:
         self._has_jobs = os.path.lexists(self._folder / "jobs")

@@ -7,8 +7,9 @@ from typing import Protocol
 
 import msgspec
 
-HOME = "/home/agent"
-WORKDIR = "/home/agent/task"
+from engine.sandbox.guest.arguments import HOME as HOME
+from engine.sandbox.guest.arguments import WORKDIR as WORKDIR
+
 GATEWAY_PORT = 8377
 
 
@@ -94,3 +95,12 @@ class Sandboxes(Protocol):
     def open(self, spec: Spec) -> AbstractAsyncContextManager[Sandbox]:
         """Start the sandbox, or reach it again. On leaving, all its processes have ended."""
         ...
+
+
+async def run_program(
+    sandbox: Sandbox, call_id: str, argv: Sequence[str], seconds: float = 120.0, **options: str
+) -> tuple[list[str], Exit]:
+    """All the lines of a program's standard output, and its exit. `options` are those of `stream`."""
+    *lines, end = [item async for item in sandbox.stream(call_id, argv, seconds, **options)]
+    assert isinstance(end, Exit)
+    return list(map(str, lines)), end

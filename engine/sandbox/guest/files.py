@@ -7,6 +7,7 @@ import itertools
 import os
 import re
 import stat
+import warnings
 from collections.abc import Iterable, Iterator
 
 from .arguments import WORKDIR, Arguments
@@ -72,7 +73,13 @@ def _lines(path: str) -> Iterator[bytes]:
 
 
 def _text(data: bytes) -> str:
-    return data.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").replace("\0", "\ufffd")
+    return (
+        data.decode(errors="replace")
+        .removeprefix("\ufeff")
+        .replace("\r\n", "\n")
+        .removesuffix("\n")
+        .replace("\0", "\ufffd")
+    )
 
 
 def _page(lines: list[str], offset: int, limit: int) -> str:
@@ -112,9 +119,10 @@ def _entries(folder: str, prefix: str, depth: int) -> Iterator[str]:
 def grep_files(arguments: Arguments) -> str:
     """The files that hold a match, newest first, as the Codex CLI's tool gives them."""
     try:
+        warnings.simplefilter("error")  # of `[[:digit:]]` Python only warns, and then matches something else
         pattern = re.compile(arguments.text("pattern"))
-    except (re.error, RecursionError, OverflowError, ValueError) as error:
-        raise Refusal(f"`pattern` is not a valid regular expression: {error}.") from None
+    except (re.error, Warning, RecursionError, OverflowError, ValueError) as error:
+        raise Refusal(f"`pattern` is not a valid regular expression in Python: {error}.") from None
     top, limit = os.path.normpath(arguments.path("path", WORKDIR)), arguments.count("limit", 100)
     globs = _expand(arguments.text("include", "") or "*")
     found = []
@@ -124,7 +132,7 @@ def grep_files(arguments: Arguments) -> str:
         if any(fnmatch.fnmatchcase(path, glob) for glob in globs):
             with contextlib.suppress(OSError), _open(path) as file:
                 lines = iter(lambda: file.readline(SMALL_FILE), b"")
-                texts = (line.decode(errors="replace").rstrip("\r\n") for line in lines)
+                texts = (line.decode(errors="replace").rstrip("\r\n").lstrip("\ufeff") for line in lines)
                 if b"\0" not in file.peek(1) and any(map(pattern.search, texts)):
                     found.append((-os.fstat(file.fileno()).st_mtime, path))
     paths = [path for _, path in sorted(found)]
@@ -134,6 +142,8 @@ def grep_files(arguments: Arguments) -> str:
 
 def _expand(glob: str) -> list[str]:
     """`**/*.{py,md}` as patterns for whole paths."""
+    if glob.count("{") > 5:
+        raise Refusal("`include` takes at most five pairs of braces.")
     if braces := re.fullmatch(r"(.*?)\{([^{}]*)\}(.*)", glob):
         return [each for choice in braces[2].split(",") for each in _expand(braces[1] + choice + braces[3])]
     glob = glob.removeprefix("./").removeprefix("**/").replace("**/", "*")

@@ -120,9 +120,7 @@ class Processes:
             os.nice(5)
             kernel.prctl(kernel.PR_SET_CHILD_SUBREAPER, 1)
             kernel.prctl(kernel.PR_SET_DUMPABLE, 1)
-            with contextlib.suppress(
-                OSError
-            ):  # when memory runs out, the kernel takes a command, not the guest
+            with contextlib.suppress(OSError):  # short of memory, the kernel takes a command, not the guest
                 kernel.write("/proc/self/oom_score_adj", "1000")
             for kind, most in self.limits.items():
                 hard = resource.getrlimit(kind)[1]

@@ -13,12 +13,12 @@ from .calls import Calls
 from .commands import Commands
 from .reactor import Reactor
 from .relay import Relay
-from .wire import Frames, pack
+from .wire import REQUESTS, Frames, pack
 
 
 def read_setup(engine: socket.socket) -> dict[str, Any]:
     """The first frame of the first connection."""
-    frames = Frames()
+    frames = Frames({("setup", dict)})
     while data := engine.recv(1 << 16):
         for head, _ in frames.feed(data):
             return dict(head[1])
@@ -58,7 +58,7 @@ class Server:
         self._reactor.cancel(_end)
         self._engine = engine
         engine.setblocking(False)
-        self._reactor.on_readable(engine.fileno(), partial(self._receive, engine, Frames()))
+        self._reactor.on_readable(engine.fileno(), partial(self._receive, engine, Frames(REQUESTS)))
         self._send(self._hello)
 
     def _detach(self) -> None:
@@ -76,12 +76,10 @@ class Server:
             if not data:
                 return self._detach()
             for (kind, *fields), body in frames.feed(data):
-                if list(map(type, fields)) != _FIELDS[kind]:
-                    raise ValueError(kind)
                 getattr(self._calls, kind)(body, *fields)
         except BlockingIOError:
             pass
-        except (ConnectionError, ValueError, KeyError, TypeError, RecursionError):
+        except (ConnectionError, ValueError):
             self._detach()
         return None
 
@@ -101,15 +99,6 @@ class Server:
         if self._unsent or self._backed_up:
             self._backed_up = bool(self._unsent)
             self._reactor.on_writable(self._engine.fileno(), self._flush if self._unsent else None)
-
-
-_FIELDS: dict[str, list[type]] = {
-    "hold": [],
-    "release": [float],
-    "call": [str, str, float, bool],
-    "next_job_end": [str, float],
-    "stream": [str, list, float, str],
-}
 
 
 def _end() -> None:

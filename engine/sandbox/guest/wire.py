@@ -6,9 +6,27 @@ from collections.abc import Iterator
 from typing import Any
 
 _LENGTHS = struct.Struct("!II")
+_DECODER = json.JSONDecoder(parse_constant=str)  # so NaN fits no shape; it would wreck the clock
 LARGEST_FRAME = 80 << 20
 
 Frame = tuple[list[Any], bytes]
+Shapes = set[tuple[object, ...]]  # a head's kind, and the types of its fields
+
+REQUESTS: Shapes = {
+    ("hold",),
+    ("release", float),  # seconds left
+    ("call", str, str, float, bool),  # id, tool, seconds left, resumed
+    ("next_job_end", str, float),  # id, seconds left
+    ("stream", str, list, float, str),  # id, words, seconds left, folder
+}
+REPLIES: Shapes = {
+    ("hello", str, int),  # the guest's identity, the workspace's inode
+    ("failed", str),
+    ("result", str, bool, float, bool, bool, int),  # id, ok, seconds, started a job, has jobs, bytes of text
+    ("output", str),
+    ("exit", str, int),
+    ("exit", str, type(None)),
+}
 
 
 def pack(head: list[Any], body: bytes = b"") -> bytes:
@@ -19,8 +37,8 @@ def pack(head: list[Any], body: bytes = b"") -> bytes:
 class Frames:
     """Cuts a stream of bytes into frames. Anything else raises ValueError."""
 
-    def __init__(self) -> None:
-        self._buffer = bytearray()
+    def __init__(self, shapes: Shapes) -> None:
+        self._shapes, self._buffer = shapes, bytearray()
 
     def feed(self, data: bytes) -> Iterator[Frame]:
         buffer = self._buffer
@@ -33,8 +51,13 @@ class Frames:
                 raise ValueError("the frame is too large")
             if len(buffer) < end:
                 return
-            head, body = json.loads(buffer[_LENGTHS.size : middle].decode()), bytes(buffer[middle:end])
+            try:
+                head = _DECODER.decode(buffer[_LENGTHS.size : middle].decode())
+                is_known = (head[0], *map(type, head[1:])) in self._shapes
+            except (LookupError, TypeError, RecursionError):
+                is_known = False
+            if not is_known:
+                raise ValueError("the frame has an unknown head")
+            body = bytes(buffer[middle:end])
             del buffer[:end]
-            if not isinstance(head, list) or not head:
-                raise ValueError("the frame has no head")
             yield head, body

@@ -200,12 +200,19 @@ async def test_garbage_on_the_socket_never_ends_the_guest(tmp_path):
 
 
 async def test_doctor_finds_a_working_sandbox_and_names_what_is_missing():
-    assert [(what, ok) for what, ok, _ in await checks(settings_for("local", gpu="none"))] == [
-        ("sandbox", True),
-        ("image", True),
-        ("GPUs", True),
-    ]
+    found = {what: ok for what, ok, _ in await checks(settings_for("local", gpu="none"))}
+    assert [found[what] for what in ("sandbox", "image", "GPUs")] == [True] * 3
     (problem,) = [
         detail for _, ok, detail in await checks(settings_for("local", mounts={"/d": "/nowhere"})) if not ok
     ]
     assert "/nowhere" in problem
+
+
+async def test_doctor_asks_cuda_itself_whether_a_leased_device_works(monkeypatch):
+    monkeypatch.setattr(gpus, "find_devices", lambda: [gpus.Device("GPU-a", 0, "GPU-a")])
+    monkeypatch.setattr(gpus, "problem_with", lambda uuid: None)
+    monkeypatch.setattr(gpus, "device_files", lambda uuids: [])
+    ((what, detail),) = [
+        (what, detail) for what, ok, detail in await checks(settings_for("local")) if ok is False
+    ]
+    assert what == "CUDA" and ("libcuda.so.1" in detail or "CUDA error" in detail)

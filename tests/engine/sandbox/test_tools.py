@@ -66,6 +66,8 @@ BAD_CALLS = [
     ("read_file", '{"file_path": "/proc/self/mem"}', "Permission denied"),
     ("list_dir", '{"dir_path": "text"}', "Not a directory"),
     ("grep_files", '{"pattern": "("}', "not a valid regular expression"),
+    ("grep_files", '{"pattern": "[[:digit:]]"}', "not a valid regular expression in Python"),
+    ("grep_files", json.dumps({"pattern": "x", "include": "{a,b}" * 1500}), "pairs of braces"),
     ("grep_files", '{"pattern": "x", "path": "pipe"}', "not a regular file"),
     ("view_image", '{"path": "pipe"}', "not a regular file"),
     ("view_image", '{"path": "giant"}', "larger than"),
@@ -218,6 +220,12 @@ async def test_list_dir_and_grep_files_find_what_is_there(agent):
         output = (await agent.call("grep_files", pattern=r"^loss = \d$", include=include)).output
         assert sorted(output.split()) == [f"/home/agent/task/{name}" for name in found]
     assert (await agent.call("grep_files", pattern="gain")).output == "No matches found."
+
+
+async def test_a_file_saved_on_windows_reads_like_any_other(agent):
+    await agent.sh(r"printf '\xef\xbb\xbfloss\r\nend\r\n' >saved")
+    assert (await agent.call("read_file", file_path="saved")).output == "L1: loss\nL2: end"
+    assert (await agent.call("grep_files", pattern="^loss$")).output == "/home/agent/task/saved"
 
 
 async def test_names_that_are_no_text_can_be_listed(agent):
