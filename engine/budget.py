@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 import anyio
 
 from events.errors import Stopped
+from events.event import Usage
 from events.log.chain import COLUMNS, Entry
 from events.log.seam import Log
+from events.run import ReplyDiscarded
 
 _COST = COLUMNS.index("cost_usd")
 
@@ -16,7 +18,8 @@ _COST = COLUMNS.index("cost_usd")
 class Budget:
     """Enter it around each paid request. At the cap, requests in flight land and no new one starts."""
 
-    def __init__(self, cap: float | None = None, spent: float = 0.0) -> None:
+    def __init__(self, cap: float | None = None, spent: float = 0.0, log: Log | None = None) -> None:
+        self._log = log
         self.cap = cap
         self.spent = spent
         self._in_flight = 0
@@ -27,9 +30,14 @@ class Budget:
     async def of(cls, log: Log, cap: float | None) -> "Budget":
         """A budget that counts every cost in the log, past and to come."""
         ((spent,),) = (await log.query("SELECT coalesce(sum(cost_usd), 0) FROM events")).rows
-        budget = cls(cap, spent)
+        budget = cls(cap, spent, log)
         log.writer.watchers.append(budget._count)
         return budget
+
+    async def charge(self, usage: Usage, reason: str) -> None:
+        """Log the bill of a reply that no other event will hold."""
+        if self._log:
+            await self._log.append(ReplyDiscarded(reason=reason, usage=usage))
 
     def _count(self, entries: Sequence[Entry]) -> None:
         self.spent += sum(entry[_COST] or 0 for entry in entries)

@@ -43,6 +43,13 @@ class RunFinished(Event, frozen=True, kw_only=True):
     """All that the settings ask for is done."""
 
 
+class ReplyDiscarded(Event, frozen=True, kw_only=True):
+    """A reply that was paid for and not used: a trial of a failing server, or one that was broken."""
+
+    reason: str
+    usage: Usage
+
+
 class QuestionAnswered(Event, frozen=True, kw_only=True):
     """A one-shot model call. `key` is a digest of the question, so that it is paid for once."""
 

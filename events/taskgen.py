@@ -63,6 +63,7 @@ class TaskReviewed(Event, frozen=True, kw_only=True):
     decision: Literal["accepted", "rejected"] | None = None
     caption: str | None = None
     box: Edges | None = None
+    info: TaskInfo | None = None  # after a changed row of the papers table
 
 
 class TaskLeftOut(Event, frozen=True, kw_only=True):
