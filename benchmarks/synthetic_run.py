@@ -2,13 +2,17 @@
 
     python -m benchmarks.synthetic_run OUT --rollouts 50000 --turns 7 --steps 625
 
-No model, sandbox or trainer runs. A rollout has 2 * turns + draws + 3 events.
+No model, sandbox or trainer runs. A rollout has 2 * turns + draws + 3 events, and with --weighted
+four more for each draw.
 """
 
 import argparse
 import hashlib
 import itertools
 import random
+import subprocess
+import tempfile
+import time
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -28,7 +32,7 @@ from events.conversation import (
     TurnTaken,
 )
 from events.event import Event, RolloutEvent, Usage
-from events.judging import DIMENSIONS, MAIN, DrawEnded, GroupScored, Scores
+from events.judging import DIMENSIONS, MAIN, DrawEnded, GroupScored
 from events.log.blobs import Blobs
 from events.log.chain import entry
 from events.log.writer import Writer, open_writer
@@ -39,15 +43,17 @@ from events.task import RubricAdopted, TaskAdded, TaskInfo
 from events.training import BatchClosed, StepTaken
 from events.workspace import File
 from projections import batch, conversation
+from projections.adapter import METADATA_KEY, AdapterInfo
 from projections.ledger import Ledger
 from projections.rewards import Outcome, score_group
-from projections.verdict import verdict_of
+from projections.verdict import parse_verdict
 from projections.views import VIEWS
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "engine/quickstart/tasks").glob("*/gold.png"))
 WORDS = "the loss error falls rises with step size seed baseline curve matches paper run plot data fit"
 RUBRIC = "Score how well the error falls."
 _GUIDE = hashlib.sha256(RUBRIC.encode()).hexdigest()[:16]
+_LIMITS = Limits(seconds=3600.0, context_tokens=131072, turn_tokens=16384)
 TOPICS = ("optimisation", "vision", "language", "reinforcement learning")
 
 
@@ -62,6 +68,8 @@ class Shape:
     agent: str = "synthetic"
     skill: float = 0.5  # the mean score, which training raises by 0.2
     seed: int = 0
+    files: int = 0  # of a workspace, beside the plot and write-up. With any, it has a git history
+    weighted: bool = False  # the judge weights turns, so each draw has a conversation
     finished: bool = True
 
 
@@ -89,7 +97,7 @@ class Story:
             " ".join(self.random.choices(WORDS.split(), k=24)).capitalize() + "." for _ in range(999)
         ]
         self.plots = [blobs.put_file(path) for path in EXAMPLES]
-        self.workspaces = [self._workspace(plot) for plot in self.plots]
+        self.workspaces = [self._workspace(plot) for plot in self.plots[: shape.rollouts]]
         self.tokens: dict[str, str] = {}
 
     def events(self) -> Iterator[Event]:
@@ -116,7 +124,30 @@ class Story:
             File(f"task/{name}", size=self.blobs.path(digest).stat().st_size, digest=digest)
             for name, digest in (("plot.png", plot), ("writeup.md", writeup))
         ]
+        if self.shape.files:
+            files = self._committed(files)
         return {"manifest": self.blobs.put(msgspec.json.encode(files)), "plot": plot, "writeup": writeup}
+
+    def _committed(self, results: list[File]) -> list[File]:
+        with tempfile.TemporaryDirectory() as home:
+            git = ["git", "-C", f"{home}/task", "-c", "user.name=a", "-c", "user.email=a@example.org"]
+            for at in range(self.shape.files):
+                (path := Path(home, f"task/data/{at // 2000}/{at}.txt")).parent.mkdir(
+                    parents=True, exist_ok=True
+                )
+                path.write_text(f"{at}: {self._text(2)}")
+            for file in results:
+                Path(home, file.path).write_bytes(self.blobs.get(file.digest))
+            for command in ("init -q", "add .", "-c gc.auto=0 commit -qm Results", "gc -q"):
+                subprocess.run([*git, *command.split()], check=True)
+            return [self._file(Path(home), path) for path in sorted(Path(home).rglob("*")) if path.is_file()]
+
+    def _file(self, home: Path, path: Path) -> File:
+        """Stored without waiting for the disk."""
+        blob = self.blobs.path(hashlib.sha256(data := path.read_bytes()).hexdigest())
+        blob.parent.mkdir(exist_ok=True)
+        blob.write_bytes(data)
+        return File(str(path.relative_to(home)), size=len(data), digest=blob.name)
 
     def _opening(self, tasks: int, groups: int) -> Iterator[Event]:
         shape, paper = self.shape, self.blobs.put_file(EXAMPLES[0].with_name("paper.pdf"))
@@ -125,7 +156,9 @@ class Story:
         settings = Settings(
             rollouts_per_task=shape.group,
             agent=AgentSettings(name=shape.agent, model="vllm/synthetic"),
-            judge=JudgeSettings(model="openai/synthetic", harness="single", draws=shape.draws),
+            judge=JudgeSettings(
+                model="openai/synthetic", harness="tools" if shape.weighted else "single", draws=shape.draws
+            ),
             train=train if shape.steps else None,
         )
         for at, name in enumerate(names):
@@ -145,10 +178,12 @@ class Story:
             yield plan
         scored = yield from together(map(self._group, plans))
         yield BatchClosed(step=step, groups=tuple(plan.group for plan in plans))
+        info = AdapterInfo(model="synthetic", revision="0", rank=1, alpha=1, targets=())
+        header = msgspec.json.encode({"__metadata__": {METADATA_KEY: msgspec.json.encode(info).decode()}})
         yield StepTaken(
             step=step,
             batch_digest=batch.batch_digest(scored, self.tokens),
-            adapter_hash=self.blobs.put(b"no adapter"),
+            adapter_hash=self.blobs.put(len(header).to_bytes(8, "little") + header),
             optimizer_hash=self.blobs.put(b"no optimiser"),
             mean_reward=batch.mean_reward(scored),
             loss=noise(-0.01, 0.01),
@@ -183,15 +218,21 @@ class Story:
         for draw in range(self.shape.draws):
             seen = self.random.gauss(quality, 0.05)
             scores = (round(min(max(self.random.gauss(seen, 0.08), 0.0), 1.0), 2) for _ in DIMENSIONS)
-            verdicts.append(verdict_of(Scores(*scores), self._text(3)))
-            actor = f"judge/{MAIN}/{draw}/0"
+            answer: dict[str, Any] = {
+                "scores": dict(zip(DIMENSIONS, scores, strict=True)),
+                "rationale": self._text(3),
+            }
+            actor, turns = f"judge/{MAIN}/{draw}/0", self.shape.turns * self.shape.weighted
+            arguments = msgspec.json.encode(answer | {"turn_weights": [*range(turns, 0, -1)]}).decode()
+            verdicts.append(parse_verdict(arguments, turns))
+            if turns:
+                yield from _submission(ids | {"actor": actor}, arguments)
             yield DrawEnded(**ids, actor=actor, judge=MAIN, draw=draw, verdict=verdicts[-1], rubric=_GUIDE)
         return Outcome(name, state.turn_tokens, tuple(verdicts))
 
     def _conversation(self, ids: dict[str, Any], step: int | None) -> Iterator[RolloutEvent]:
-        limits = Limits(seconds=3600.0, context_tokens=131072, turn_tokens=16384)
         opening = (Message("system", "You are a scientist."), Message("user", "Replicate the figure."))
-        yield (event := ConversationOpened(**ids, messages=opening, tools=("shell",), limits=limits))
+        yield (event := ConversationOpened(**ids, messages=opening, tools=("shell",), limits=_LIMITS))
         state, elapsed = conversation.evolve(None, event), 0.0
         for turn in range(self.shape.turns):
             last, elapsed = turn == self.shape.turns - 1, elapsed + self.random.uniform(5, 90)
@@ -223,6 +264,23 @@ class Story:
         return state
 
 
+def _submission(ids: dict[str, Any], arguments: str) -> Iterator[RolloutEvent]:
+    """A judge that answers in its first turn."""
+    tool, opening = "submit_verdict", (Message("user", RUBRIC),)
+    yield (
+        opened := ConversationOpened(**ids, messages=opening, tools=(tool,), limits=_LIMITS, answer_tool=tool)
+    )
+    yield TurnTaken(
+        **ids,
+        turn=0,
+        message=Message("assistant", calls=(ToolCall("call", tool, arguments),)),
+        prompt_digest=conversation.prompt_digest(conversation.evolve(None, opened), ()),
+        usage=Usage(role="judge", model="synthetic", input_tokens=9000, output_tokens=300, cost_usd=0.01),
+    )
+    yield ToolReturned(**ids, turn=0, position=0, name=tool, output="Accepted.")
+    yield ConversationEnded(**ids, reason="finished")
+
+
 def append(writer: Writer, events: Iterable[Event]) -> None:
     """Makes each batch of events while the last is being stored."""
     entries, commit = map(entry, events), None
@@ -241,12 +299,29 @@ def write_run(folder: Path, **shape: Any) -> Path:
     return folder
 
 
+def keep_going(folder: Path, shape: Shape) -> None:
+    """Writes the first half of the run and prints a line. The rest comes at 300 events a second."""
+    with open_writer(folder, VIEWS) as writer:
+        events = Story(shape, writer.blobs).events()
+        each = 2 * shape.turns + shape.draws * (5 if shape.weighted else 1) + 3
+        append(writer, itertools.islice(events, shape.rollouts // 2 * each))
+        print("going", flush=True)
+        while some := list(itertools.islice(events, 30)):
+            writer.append(*some)
+            time.sleep(0.1)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="OUT")
-    for option in fields(Shape)[:-1]:
+    for option in fields(Shape)[:-2]:
         parser.add_argument(f"--{option.name}", type=option.type, default=option.default)
-    arguments = parser.parse_args()
-    if arguments.folder.exists():
-        parser.error(f"{arguments.folder} exists")
-    write_run(**vars(arguments))
+    parser.add_argument("--weighted", action="store_true")
+    parser.add_argument("--going", action="store_true", help=keep_going.__doc__)
+    options = vars(parser.parse_args())
+    if (folder := options.pop("folder")).exists():
+        parser.error(f"{folder} exists")
+    if options.pop("going"):
+        keep_going(folder, Shape(**options))
+    else:
+        write_run(folder, **options)
