@@ -15,7 +15,6 @@ import anyio
 import ray
 from anyio.abc import TaskStatus
 from msgspec.structs import replace
-from ray.exceptions import ActorUnschedulableError, RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from engine.cluster import relay
@@ -34,7 +33,13 @@ from projections.rewards import Outcome
 
 STARTS = 3  # of a worker on one node
 PATIENCE = 120  # seconds, with no worker at all or with a silent cluster
-_LOST = (RayActorError, ActorUnschedulableError)
+_LOST = (
+    ray.exceptions.RayActorError,
+    ray.exceptions.ActorUnschedulableError,
+    ray.exceptions.OutOfMemoryError,  # Ray kills a worker when its node's memory is nearly full
+    ray.exceptions.NodeDiedError,
+    ray.exceptions.ObjectLostError,  # a large reply waits on its node, and is lost with it
+)
 
 
 @contextlib.asynccontextmanager
@@ -48,8 +53,8 @@ async def connected(settings: Settings) -> AsyncIterator[str]:
             await anyio.to_thread.run_sync(
                 lambda: ray.init(address, logging_level=logging.ERROR), abandon_on_cancel=True
             )
-    except (OSError, ValueError) as error:
-        raise Stopped(f"No Ray cluster answers at `cluster.address`, {address}. {error}") from None
+    except (OSError, ValueError, RuntimeError) as error:  # the last for another version of Ray or Python
+        raise Stopped(f"The Ray cluster at `cluster.address`, {address}, cannot be joined. {error}") from None
     try:
         yield settings.cluster.listen or ray.util.get_node_ip_address()
     finally:
@@ -130,7 +135,7 @@ class Fleet:
             await self._changed.wait()
 
     async def _live_nodes(self) -> list[str]:
-        with anyio.move_on_after(PATIENCE):
+        with anyio.move_on_after(PATIENCE), contextlib.suppress(ray.exceptions.RayError):
             nodes = await anyio.to_thread.run_sync(ray.nodes, abandon_on_cancel=True)
             return [node["NodeID"] for node in nodes if node["Alive"] and node["Resources"].get("CPU")]
         raise Stopped("The Ray cluster's head does not answer. Start it again, and run again.")
@@ -140,12 +145,8 @@ class Fleet:
         ((first_hash,),) = (await self._log.query("SELECT hash FROM events WHERE seq = 1")).rows
         name = hashlib.sha256(f"{first_hash}/{node}".encode()).hexdigest()[:20]
         here = NodeAffinitySchedulingStrategy(node, soft=False)
-        # Our own leases hand out the node's GPUs, so Ray must not hide them from the worker.
-        env = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
         actor = (
-            ray.remote(Node)
-            .options(num_cpus=0, scheduling_strategy=here, max_concurrency=1 << 20, runtime_env=env)
-            .remote()
+            ray.remote(Node).options(num_cpus=0, scheduling_strategy=here, max_concurrency=1 << 20).remote()
         )
         try:
             with open_door(self._log.writer, self._host) as door:

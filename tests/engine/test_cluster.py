@@ -1,16 +1,20 @@
+import asyncio
 import importlib.util
 import os
 import subprocess
 import sys
 import tempfile
+from unittest import mock
 
 import pytest
 
 from events.errors import Stopped
 from events.log.reader import Reader
 from events.log.remote import join_remote, open_door
+from events.log.seam import open_log
 from events.log.writer import open_writer
 from events.run import RunFinished
+from events.settings import Settings
 from projections.audit import audit
 from tests.lab import ROOT
 from tests.needs import need
@@ -48,3 +52,27 @@ def test_only_the_secret_opens_a_door_and_blobs_travel_through_it(tmp_path):
         with join_remote(door, tmp_path / "b") as late, pytest.raises(Stopped):
             late.append(RunFinished())
         assert len(writer.events(RunFinished)) == 1
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("error", ["OutOfMemoryError", "NodeDiedError", "ActorUnschedulableError"])
+async def test_a_worker_that_ray_has_ended_is_lost_and_is_no_fault_of_ours(
+    tmp_path, monkeypatch, capsys, error
+):
+    need(importlib.util.find_spec("ray"), "the ray extra")
+    import ray
+
+    from engine.cluster.fleet import Fleet
+
+    actor = mock.AsyncMock()
+    actor.facts.remote = mock.AsyncMock(side_effect=getattr(ray.exceptions, error)("why"))
+    actor.serve.remote = lambda *_: asyncio.ensure_future(actor.facts.remote())
+    monkeypatch.setattr(
+        ray, "remote", lambda _: mock.Mock(**{"options.return_value.remote.return_value": actor})
+    )
+    monkeypatch.setattr(ray, "kill", mock.Mock())
+    async with open_log(tmp_path, {}) as log:
+        fleet = Fleet(Settings(), log, None, "127.0.0.1", [])
+        fleet._workers[node := ray.NodeID.from_random().hex()] = None
+        await fleet._man(node)
+    assert "is lost" in capsys.readouterr().err and not fleet._workers
