@@ -13,6 +13,7 @@ import os
 import shutil
 import stat
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from engine.sandbox.guest import tree
@@ -24,6 +25,7 @@ from events.workspace import File
 
 MOST_ENTRIES = 100_000
 _LONGEST_PATH, _DEEPEST = 1024, 100
+_WRITERS = 16
 _FIRST = ("task/plot.png", "task/writeup.md")
 # What a manifest can cause by naming one path twice, or a file under a file. A full disk is not among them.
 _CLASHES = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ENOENT)
@@ -61,7 +63,7 @@ def snapshot(home: Path, blobs: Blobs, settings: SandboxSettings) -> list[File]:
     found |= {name: os.lstat(home / name) for name in first if name and _is_reachable(home, name)}
     largest, room = size_in_bytes(settings.snapshot_file), size_in_bytes(settings.snapshot_total)
     to_hash = size_in_bytes(settings.disk)
-    files = []
+    files, sources = [], {}
     for name in sorted(found, key=lambda n: (n not in first, not n.startswith("task/"), found[n].st_size, n)):
         status, path, size = found[name], f"{home}/{name}", found[name].st_size
         if stat.S_ISDIR(status.st_mode):
@@ -77,10 +79,24 @@ def snapshot(home: Path, blobs: Blobs, settings: SandboxSettings) -> list[File]:
                 digest, to_hash = _digest(path, size), to_hash - size
             if stored:
                 room -= size
-                if not blobs.has(digest):
-                    blobs.put_file(Path(path))
+                sources[digest] = path
             files.append(File(_printable(name), "file", size, bool(status.st_mode & 0o100), digest, stored))
+    _store(sources, blobs)
     return sorted(files, key=lambda file: file.path)
+
+
+def _store(sources: Mapping[str, str], blobs: Blobs) -> None:
+    """Each new blob waits for the disk, so many wait side by side. `sources` are paths by digest."""
+
+    def put(digest: str) -> None:
+        if not blobs.has(digest):
+            blobs.put_file(Path(sources[digest]))
+
+    if len(sources) <= _WRITERS:
+        list(map(put, sources))
+    else:
+        with ThreadPoolExecutor(_WRITERS) as writers:
+            list(writers.map(put, sources))
 
 
 def _listing(home: str) -> dict[str, os.stat_result]:

@@ -3,6 +3,7 @@ import os
 import socket
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import msgspec
 import pytest
@@ -179,3 +180,12 @@ def test_a_data_set_past_the_cap_on_entries_does_not_push_out_the_code(home, blo
     workspace.create(home, data | code)
     files = snapshot(home, blobs)
     assert code.keys() <= files.keys() and len(files) == 30
+
+
+def test_many_files_are_all_stored_and_a_failure_to_store_one_is_raised(home, blobs, monkeypatch):
+    workspace.create(home, {f"task/{number}": b"%d" % number for number in range(40)})
+    with monkeypatch.context() as patched, pytest.raises(OSError, match="full"):
+        patched.setattr(Blobs, "put_file", mock.Mock(side_effect=OSError("full")))
+        snapshot(home, blobs)
+    files = snapshot(home, blobs)
+    assert all(blobs.get(files[f"task/{number}"].digest) == b"%d" % number for number in range(40))

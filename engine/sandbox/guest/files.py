@@ -53,7 +53,7 @@ def read_file(path: str, size: int, offset: int, limit: int) -> str:
         raise Refusal(f"{path} is not text. Read it with a program, through shell.")
     lines: Iterable[str]
     if size > SMALL_FILE:
-        lines = map(_text, itertools.islice(_lines(path), offset - 1, None))
+        lines = _lines(path, offset - 1)
     else:
         lines = _text(start).split("\n")[offset - 1 : offset + limit] if start else []
     shown = [
@@ -63,13 +63,16 @@ def read_file(path: str, size: int, offset: int, limit: int) -> str:
     return _page(shown, offset, limit) or _nothing_at(offset, f"{path} is empty.")
 
 
-def _lines(path: str) -> Iterator[bytes]:
+def _lines(path: str, skip: int) -> Iterator[str]:
     with _open(path) as file:
+        while (block := file.read(SMALL_FILE)) and (count := block.count(b"\n")) < skip:
+            skip -= count
+        file.seek(-len(block.split(b"\n", skip)[-1]), os.SEEK_CUR)
         while line := file.readline(4 * _LONGEST_LINE + 4):
             rest = line
             while rest and not rest.endswith(b"\n"):
                 rest = file.readline(1 << 16)
-            yield line
+            yield _text(line)
 
 
 def _text(data: bytes) -> str:
@@ -131,9 +134,9 @@ def grep_files(arguments: Arguments) -> str:
     for path in _files_under(top) if os.path.isdir(top) else [top]:
         if any(fnmatch.fnmatchcase(path, glob) for glob in globs):
             with contextlib.suppress(OSError), _open(path) as file:
-                lines = iter(lambda: file.readline(SMALL_FILE), b"")
-                texts = (line.decode(errors="replace").rstrip("\r\n").lstrip("\ufeff") for line in lines)
-                if b"\0" not in file.peek(1) and any(map(pattern.search, texts)):
+                blocks = iter(lambda: file.read(1 << 16) + file.readline(SMALL_FILE), b"")
+                lines = itertools.chain.from_iterable(_text(block).split("\n") for block in blocks)
+                if b"\0" not in file.peek(1) and any(map(pattern.search, lines)):
                     found.append((-os.fstat(file.fileno()).st_mtime, path))
     paths = [path for _, path in sorted(found)]
     more = [f"[{len(paths) - limit} more files match.]"] if len(paths) > limit else []

@@ -6,7 +6,6 @@ from .output import Refusal
 
 _BEGIN, _END, _MOVE = "*** Begin Patch", "*** End Patch", "*** Move to:"
 _END_OF_FILE = "*** End of File"
-_DIFF = ("@@", "\\ No newline")
 _KINDS = {"*** Add File:": "A", "*** Update File:": "M", "*** Delete File:": "D"}
 
 
@@ -35,8 +34,6 @@ def parse(patch: str) -> list[Change]:
     for number, line in enumerate(lines[1:-1], 2):
         if header := next((header for header in _KINDS if line.startswith(header)), None):
             changes.append(Change(_KINDS[header], line.removeprefix(header).strip(), []))
-        elif line.rstrip() in (_BEGIN, _END):  # or it would be written into a new file
-            raise Refusal(f"line {number} of the patch is a second '{line.rstrip()}'. Send one patch a call.")
         elif changes and changes[-1].kind != "D":
             changes[-1].body.append(line)
         elif line.strip():
@@ -49,9 +46,11 @@ def parse(patch: str) -> list[Change]:
 def added_text(body: list[str]) -> str:
     """The `+` is optional. Where most lines go without, a `+` is part of the file."""
     marked = sum(line.startswith("+") for line in body)
-    syntax = [line for line in body if line.startswith((_MOVE, _END_OF_FILE, *(_DIFF if marked else ())))]
-    if syntax:
-        raise Refusal(f"a new file takes only its lines, each after a '+'. Leave out: {syntax[0][:200]}")
+    syntax = (_BEGIN, _END, _MOVE, _END_OF_FILE, *_KINDS, *(("@@", "\\ No newline") if marked else ()))
+    if stray := next((line for line in body if line.lstrip().startswith(syntax)), None):
+        raise Refusal(
+            f"a new file takes only its lines, each after a '+'. This is out of place: {stray[:200]}"
+        )
     if not marked or 2 * marked < sum(map(bool, body)):
         return "".join(f"{line}\n" for line in body)
     while not body[-1]:

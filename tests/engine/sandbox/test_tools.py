@@ -203,6 +203,12 @@ async def test_read_file_pages_through_small_and_large_files(agent):
     assert (
         await agent.call("read_file", file_path="~/task/large", offset=400000)
     ).output == "L400000: 400000"
+    for offset in (165_668, 165_669, 165_670):  # around the line that spans the first MiB's end
+        page = await agent.call("read_file", file_path="large", offset=offset, limit=1)
+        assert page.output.startswith(f"L{offset}: {offset}\n")
+    assert "past the end" in (await agent.call("read_file", file_path="large", offset=400_001)).output
+    assert (await agent.call("grep_files", pattern="^399999$")).output == "/home/agent/task/large"
+    assert (await agent.call("grep_files", pattern="^(0|$)")).output == "No matches found."
     assert len((await agent.call("read_file", file_path="large", limit=10**9)).output) <= 40_000
     assert (await agent.call("read_file", file_path="wide")).output.endswith("x [... the line goes on]")
     assert "is empty" in (await agent.call("read_file", file_path="empty")).output

@@ -116,6 +116,7 @@ def test_any_patch_applies_whole_or_not_at_all(first, pieces):
         ["+a", "*** End Patch", "*** Begin Patch", "*** Add File: g", "+b"],
         ["a", "*** End of File"],
         ["*** Move to: g", "+a"],
+        ["+a", "  *** Add File: g", "+b"],
         ["@@", "+a"],
         ["+a", "\\ No newline at end of file"],
         ["+\ud800"],
