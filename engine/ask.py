@@ -36,18 +36,18 @@ class Asker:
         self._settings = settings
         self._role = role
 
-    async def ask(self, prompt: str, shape: type[T], images: Sequence[bytes] = (), salt: str = "") -> T:
+    async def ask(self, prompt: str, shape: type[T], images: Sequence[bytes] = ()) -> T:
         """The answer as a `shape`: `str`, or a struct whose `__post_init__` may raise ValueError.
 
-        An unusable answer is sent back with the reason. The same question gets the logged answer,
-        unless it has another `salt`.
+        An unusable answer is sent back with the reason. The same question gets the logged answer.
         """
         if shape is not str:
             prompt = prompts.render(
                 "ask.md", prompt=prompt, schema=encode(msgspec.json.schema(shape)).decode()
             )
         shown = tuple([await store_fitted(self._log, image) for image in images])
-        key = hashlib.sha256(encode((self._settings.model, prompt, shown, salt))).hexdigest()
+        # The empty text keeps the keys of earlier logs.
+        key = hashlib.sha256(encode((self._settings.model, prompt, shown, ""))).hexdigest()
         for (data,) in (await self._log.query(_EARLIER, encode({"key": key}).decode())).rows:
             if (earlier := msgspec.json.decode(data, type=QuestionAnswered)).error is None:
                 return _read(earlier.answer, shape)

@@ -1,8 +1,10 @@
 """TOML that people write, turned into structs, with errors that name the file and the key."""
 
 import difflib
+import functools
 import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,9 +14,16 @@ from msgspec import inspect
 from events.errors import BadInput
 
 T = TypeVar("T")
+_type_info = functools.cache(inspect.type_info)
+_fields = functools.cache(msgspec.structs.fields)
 
 
 def read_text(path: Path) -> str:
+    """With its accents composed, however they were saved."""
+    return unicodedata.normalize("NFC", _decoded(path))
+
+
+def _decoded(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig")
     except OSError as error:
@@ -25,13 +34,14 @@ def read_text(path: Path) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path) + "\n")  # so that an error on the last line has its number
+        # Accents stay as they are, for paths. The last line ends, so that an error on it has its number.
+        return tomllib.loads(_decoded(path) + "\n")
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{path} is not valid TOML: {error}.") from None
 
 
 def convert(table: dict[str, Any], shape: type[T], where: object) -> T:
-    return msgspec.convert(_fit(table, inspect.type_info(shape), "", where), shape, strict=False)
+    return msgspec.convert(_fit(table, _type_info(shape), "", where), shape, strict=False)
 
 
 def _fit(value: Any, kind: inspect.Type, key: str, where: object) -> Any:
@@ -53,7 +63,7 @@ def _fit(value: Any, kind: inspect.Type, key: str, where: object) -> Any:
 
 def _fit_table(table: dict[str, Any], kind: inspect.StructType, prefix: str, where: object) -> dict[str, Any]:
     fields = {field.name: field for field in kind.fields}
-    annotations = {field.name: field.type for field in msgspec.structs.fields(kind.cls)}
+    annotations = {field.name: field.type for field in _fields(kind.cls)}
     fitted = {}
     for name, value in table.items():
         if name not in fields:
@@ -62,9 +72,7 @@ def _fit_table(table: dict[str, Any], kind: inspect.StructType, prefix: str, whe
         try:
             msgspec.convert(fitted[name], annotations[name], strict=False)
         except msgspec.ValidationError as error:
-            wanted = _wanted(fields[name].type) or re.sub(r" - at `\$.*", "", str(error)).replace(
-                " | null", ""
-            )
+            wanted = _wanted(fields[name].type) or re.sub(r" - at `\$.*| \| null", "", str(error))
             raise BadInput(f"{where}: `{prefix}{name}` cannot be {value!r}. {wanted}.") from None
     for name, field in fields.items():
         if field.required and name not in table:

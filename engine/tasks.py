@@ -2,6 +2,10 @@
 
 import fnmatch
 import hashlib
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -40,6 +44,29 @@ class Task(msgspec.Struct, frozen=True):
         )
 
 
+def tidy(name: str) -> str:
+    """With composed accents and plain, single spaces."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def paper_key(paper: str) -> str:
+    """A paper's name, however it was typed."""
+    return tidy(paper).casefold().removesuffix(".pdf")
+
+
+def split_named(text: str, where: object) -> str:
+    split = tidy(unicodedata.normalize("NFKC", text)).lower()
+    if not re.fullmatch(r"[\w -]*", split):
+        raise BadInput(f"{where}: the split is {text!r}. Write a word, such as train or test.")
+    return split or "train"
+
+
+def _own_files(folder: Path) -> dict[str, str]:
+    """The name of each of a task's files that is there, and the name that it should have."""
+    meant = {path.name: path.name.lower().removesuffix(".txt") for path in folder.glob("*")}
+    return {name: right for name, right in meant.items() if right in (*FILES, "rubric.md")}
+
+
 def task_folders(folder: Path) -> list[Path]:
     """The folders that hold any of a task's files. Others, such as the collection's own log, are no tasks."""
     if not folder.is_dir():
@@ -47,15 +74,22 @@ def task_folders(folder: Path) -> list[Path]:
     if (folder / "task.toml").is_file():
         return [folder]
     visible = (path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "__MACOSX")))
-    return [path for path in visible if any((path / name).exists() for name in FILES)]
+    if not (found := [path for path in visible if _own_files(path)]):
+        raise BadInput(f"{folder} holds no task. Make some with `replica tasks make`.")
+    return found
 
 
 def read_info(folder: Path) -> TaskInfo:
-    info = convert(read_toml(folder / "task.toml"), TaskInfo, folder / "task.toml")
-    return replace(info, split=info.split.strip().lower())
+    path = folder / "task.toml"
+    info = convert(read_toml(path), TaskInfo, path)
+    topic = tidy(info.topic or "") or None
+    return replace(info, paper=tidy(info.paper), topic=topic, split=split_named(info.split, path))
 
 
 def read_task(folder: Path) -> Task:
+    for name, right in _own_files(folder).items():
+        if not (folder / right).exists() and name != right:
+            raise BadInput(f"{folder / name} would not be read. Name it {right}.")
     for name in FILES:
         if not (folder / name).is_file():
             raise BadInput(f"{folder / name} is missing. A task needs {', '.join(FILES)}.")
@@ -69,36 +103,40 @@ def read_task(folder: Path) -> Task:
     return Task(folder, read_info(folder), caption, rubric or None)
 
 
+def split_clashes(tasks: Sequence[Task]) -> Iterator[tuple[Task, str]]:
+    """Each task whose paper has another split too, and a clause that says so."""
+    papers: dict[str, dict[str, str]] = defaultdict(dict)
+    for task in tasks:
+        papers[paper_key(task.info.paper)].setdefault(task.info.split, task.id)
+    for task in tasks:
+        for split, other in papers[paper_key(task.info.paper)].items():
+            if split != task.info.split:
+                yield task, f"its split is {task.info.split}, and {other}, of the same paper, has {split}"
+
+
 def read_tasks(folder: Path) -> list[Task]:
     """Every task that is not rejected."""
-    tasks = [task for task in map(read_task, task_folders(folder)) if not task.info.rejected]
-    first: dict[str, Task] = {}
-    for task in tasks:
-        if (other := first.setdefault(task.info.paper, task)).info.split != task.info.split:
-            raise BadInput(
-                f"{task.folder / 'task.toml'} has the split {task.info.split}, and {other.id}, "
-                f"of the same paper, has {other.info.split}. Give a paper's tasks one split."
-            )
-    if not tasks:
-        raise BadInput(f"{folder} holds no task. Make some with `replica tasks make`.")
+    if not (tasks := [task for task in map(read_task, task_folders(folder)) if not task.info.rejected]):
+        raise BadInput(f"Every task in {folder} is rejected. Accept some with `replica tasks review`.")
+    for task, clash in split_clashes(tasks):
+        raise BadInput(f"{task.folder / 'task.toml'}: {clash}. Give a paper's tasks one split.")
     return tasks
 
 
 def select(tasks: list[Task], settings: Settings) -> list[Task]:
-    split = (settings.split or ("train" if settings.train else "")).lower()
+    split = tidy(settings.split or ("train" if settings.train else "")).lower()
     if not (chosen := [task for task in tasks if split in ("", task.info.split)]):
         splits = ", ".join(sorted({task.info.split for task in tasks}))
         raise BadInput(f"No task in {settings.tasks} has the `split` {split}. Its splits are: {splits}.")
+    ids = {tidy(task.id) for task in chosen}
     wanted: set[str] = set()
-    for pattern in settings.only:
-        if not (
-            found := {task.id for task in chosen if task.id == pattern or fnmatch.fnmatch(task.id, pattern)}
-        ):
+    for pattern in map(tidy, settings.only):
+        if not (found := [pattern] if pattern in ids else fnmatch.filter(ids, pattern)):
             raise BadInput(
                 f"`only` has {pattern!r}, which matches no task. One that it could name: {chosen[0].id}."
             )
-        wanted |= found
-    return [task for task in chosen if task.id in wanted or not settings.only][: settings.limit]
+        wanted.update(found)
+    return [task for task in chosen if tidy(task.id) in wanted or not settings.only][: settings.limit]
 
 
 def held_out(tasks: list[Task], settings: Settings) -> list[Task]:

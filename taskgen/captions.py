@@ -99,7 +99,13 @@ def paragraph(first: Row, rows: Sequence[Row], text: Text, blocks: Sequence[Box]
     while True:
         last, span = taken[-1], hull(row.box for row in taken)
         lower = [row for row in rows if row.baseline > last.baseline + 0.6 * last.size]
-        below = [row for row in lower if row.box.cut(span).width > 0 and row.size > 0.8 * last.size]
+        # Small type is an index, unless it opens a row of the same block.
+        below = [
+            row
+            for row in lower
+            if row.box.cut(span).width > 0
+            and (row.size > 0.8 * last.size or (block and block.holds(row.box) and row.box.x0 < span.x0 + 2))
+        ]
         if not below:
             return taken
         top = min(row.baseline for row in below)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from engine.images import NotAnImage, fit
 from engine.launch import launch
-from engine.tasks import Task, read_task, task_folders
+from engine.tasks import Task, read_task, split_clashes, task_folders
 from events.errors import BadInput
 from projections.terminal import printable
 from taskgen.box import Box
@@ -26,8 +26,7 @@ _LABEL = 100  # letters of a note such as "Figure removed"
 
 
 def check_tasks(folder: Path) -> int:
-    if not (folders := task_folders(folder)):
-        raise BadInput(f"{folder} holds no task. Make some with `replica tasks make`.")
+    folders = task_folders(folder)
     problems: dict[str, list[str]] = defaultdict(list)
     tasks = []
     for path in folders:
@@ -36,11 +35,8 @@ def check_tasks(folder: Path) -> int:
         except BadInput as problem:
             problems[path.name].append(str(problem).removesuffix("."))
     live = [task for task in tasks if not task.info.rejected]
-    for task in live:
-        if others := {other.info.split for other in live if other.info.paper == task.info.paper} - {
-            task.info.split
-        }:
-            problems[task.id].append(f"its split is {task.info.split}, and its paper's is also {min(others)}")
+    for task, clash in split_clashes(live):
+        problems[task.id].append(clash)
 
     async def check_all() -> None:
         async def check(task: Task) -> None:

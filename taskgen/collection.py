@@ -13,13 +13,15 @@ import msgspec
 import tomlkit
 from tqdm import tqdm
 
-from engine.ask import Asker
+from engine.ask import Asker, Unanswered
 from engine.models.pool import open_models
+from engine.tables import read_text
 from events.errors import Stopped
 from events.log.seam import Log, open_log
 from events.settings import ModelSettings
 from events.task import TaskInfo
 from projections.views import VIEWS
+from taskgen.pdf import Unfinished
 
 T = TypeVar("T")
 
@@ -28,11 +30,21 @@ def open_collection(folder: Path) -> contextlib.AbstractAsyncContextManager[Log]
     return open_log(folder, VIEWS)
 
 
+class _Asker(Asker):
+    """No answer costs one figure or task, not the job."""
+
+    async def ask(self, prompt: str, shape: type[T], images: Sequence[bytes] = ()) -> T:
+        try:
+            return await super().ask(prompt, shape, images)
+        except Unanswered as problem:
+            raise Unfinished(f"the model gave no answer ({problem})") from None
+
+
 @contextlib.asynccontextmanager
 async def open_asker(log: Log, model: ModelSettings, role: str) -> AsyncIterator[Asker]:
     with tempfile.TemporaryDirectory() as work:
         async with open_models([model], log.blobs, Path(work)) as models:
-            yield Asker(log, models, model, role)
+            yield _Asker(log, models, model, role)
 
 
 async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], at_once: int, unit: str) -> None:
@@ -82,9 +94,13 @@ def replace_file(path: Path, data: bytes) -> None:
 
 
 def edit_info(folder: Path, values: Mapping[str, object]) -> None:
-    """Change keys of a task.toml, and keep a person's comments and order."""
-    document = tomlkit.parse((folder / "task.toml").read_text("utf-8-sig"))
-    document.update(values)
+    """Change keys of a task.toml, and keep a person's comments and order. None removes a key."""
+    document = tomlkit.parse(read_text(folder / "task.toml"))
+    for name, value in values.items():
+        if value is None:
+            document.pop(name, None)
+        else:
+            document[name] = value
     replace_file(folder / "task.toml", tomlkit.dumps(document).encode())
 
 

@@ -146,7 +146,7 @@ def _written_share(page: pymupdf.Page, box: Box) -> float:
     return sum(Box(*word[:4]).cut(box).area for word in page.get_text("words", clip=box)) / box.area
 
 
-def evidence(page: pymupdf.Page, box: Box, caption: str) -> dict[str, float]:
+def _evidence(page: pymupdf.Page, box: Box, caption: str) -> dict[str, float]:
     """Each cue's vote; a positive one is for a plot."""
     colours = pixels(page, _SCALE, box.grown(2))
     vertical, horizontal = _drawn_scales(colours)
@@ -155,7 +155,7 @@ def evidence(page: pymupdf.Page, box: Box, caption: str) -> dict[str, float]:
     return {
         "vertical": 3 * bool(vertical) + 0.5 * (vertical > 1),
         "horizontal": 1.0 * bool(horizontal),
-        "numbers": 1.0 * _numbered_scales(page, box),
+        "numbers": 1.5 * _numbered_scales(page, box),
         "results": min(2, 0.5 * len(words) + 0.5 * bool(_RESULTS.search(opening))),
         "pictures": -1.5 * bool(_PICTURES.search(opening)),
         "drawn": -4.0 * bool(_DRAWN.search(opening)),
@@ -165,7 +165,7 @@ def evidence(page: pymupdf.Page, box: Box, caption: str) -> dict[str, float]:
 
 
 def why_no_plot(page: pymupdf.Page, box: Box, caption: str) -> str | None:
-    votes = evidence(page, box, caption)
+    votes = _evidence(page, box, caption)
     if sum(votes.values()) >= 3:
         return None
     if votes["words"]:

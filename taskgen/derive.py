@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from engine.ask import Unanswered
 from events.errors import BadInput
 from events.log.seam import Log
 from events.task import TaskInfo
@@ -38,12 +37,9 @@ async def derive(
     async def one(task_id: str) -> None:
         try:
             task = await make(sources[task_id])
-        except (Unusable, Unanswered) as problem:
-            reason = (
-                f"the model gave no answer ({problem})" if isinstance(problem, Unanswered) else str(problem)
-            )
-            left_out.append(f"  {task_id}: {reason}.")
-            await log.append(TaskLeftOut(task_id=task_id, reason=reason))
+        except Unusable as problem:
+            left_out.append(f"  {task_id}: {problem}.")
+            await log.append(TaskLeftOut(task_id=task_id, reason=str(problem)))
         else:
             write_task(out / task_id, *task)
             await log.append(TaskMade(task_id=task_id, info=task.info, caption=task.caption))

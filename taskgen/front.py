@@ -1,7 +1,7 @@
 """What a paper says of itself: its title, its year, and where its main text ends."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from taskgen.text import Row, Text
@@ -21,6 +21,7 @@ _REFERENCES = re.compile(
     rf"{_NUMBERED}(references( and notes| cited)?|bibliography|literature cited)\W*$", re.I
 )
 _APPENDIX = re.compile(rf"(?:[A-Z]\.?\s+|{_NUMBERED})(?:Appendix|APPENDIX|Appendices|APPENDICES)\b")
+_CHAPTER = re.compile(r"(Chapter|CHAPTER) (\d+|[IVX]+)\b")
 _SUPPLEMENT = re.compile(
     r"(?i:supplement(ary|al) (material|information|appendi|figures))|A(\.1)?\.?\s+[A-Z]\w\w"
 )
@@ -81,15 +82,26 @@ def _is_heading(row: Row, text: Text) -> bool:
     return len(row.text) < 90 and row.size > 0.75 * text.size and (stands_out or row.text.isalpha())
 
 
+def _is_listed(row: Row, rows: Sequence[Row], text: Text) -> bool:
+    """Whether a row is in a table of contents: it has a page number, and nothing else, on its right."""
+    level = [
+        other.text for other in rows if abs(other.baseline - row.baseline) < 1 and other.box.x0 > row.box.x1
+    ]
+    number = re.fullmatch(r"[. ]*(\d{1,4})", " ".join(level)) or re.search(r"\. ?\. ?(\d{1,4})$", row.text)
+    return number is not None and int(number[1]) <= len(text.pages)
+
+
 def back_matter(text: Text) -> tuple[Place | None, Place | None]:
-    """Where the references and the appendix begin."""
-    references = None
+    """Where the references and the appendix begin. A chapter's own do not count."""
+    references = appendix = None
     for page, rows in enumerate(text.pages):
         for row in rows if page else ():
             if not _is_heading(row, text) or (row.text.endswith((".", ")")) and not row.bold):
                 continue
-            if references is None and _REFERENCES.match(row.text):
-                references = place(text, page, row)
-            elif _APPENDIX.match(row.text) or (references and _SUPPLEMENT.match(row.text)):
-                return references, place(text, page, row)
-    return references, None
+            if _CHAPTER.match(row.text) and row.size > text.size + 0.9:
+                references = appendix = None
+            elif not (references or appendix) and _REFERENCES.match(row.text):
+                references = None if _is_listed(row, rows, text) else place(text, page, row)
+            elif not appendix and (_APPENDIX.match(row.text) or (references and _SUPPLEMENT.match(row.text))):
+                appendix = None if _is_listed(row, rows, text) else place(text, page, row)
+    return references, appendix

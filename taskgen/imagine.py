@@ -22,7 +22,7 @@ from engine.launch import launch
 from engine.models.pool import check_key
 from engine.sandbox.choose import open_sandboxes
 from engine.sandbox.guest import tree
-from engine.sandbox.seam import Exit, Sandboxes, Spec
+from engine.sandbox.seam import Sandboxes, Spec, run_program
 from engine.tasks import Task, read_tasks, select
 from events.errors import BadInput
 from events.log.seam import Log
@@ -33,7 +33,7 @@ from taskgen import prompts
 from taskgen.captions import mentions_figure
 from taskgen.collection import open_asker, open_collection
 from taskgen.derive import Derived, derive, must_differ
-from taskgen.pdf import Unusable
+from taskgen.pdf import Unfinished, Unusable
 from taskgen.rewrite import Passage, passages, plain, rewrite
 from taskgen.vision import Verified
 from taskgen.worker import Workers
@@ -78,7 +78,9 @@ def imagine_tasks(folder: Path, out: Path, model: ModelSettings, only: list[str]
             work = Path(tempfile.mkdtemp(prefix="replica-"))
             stack.callback(tree.remove, str(work))
             sandboxes = await stack.enter_async_context(open_sandboxes(_SANDBOX, work, [folder, out]))
-            return await derive(log, out, wanted, _Author(log, asker, sandboxes, work, model).imagine)
+            author = _Author(log, asker, sandboxes, work, model)
+            author.drawn |= {event.key: event for event in await log.events(PlotDrawn)}
+            return await derive(log, out, wanted, author.imagine)
 
     print(printable(f"{launch(imagine_all)}\nNext: replica tasks review {out}"))
     return 0 if any((out / name).exists() for name in wanted) else 1
@@ -91,6 +93,7 @@ class _Author:
         self._log, self._asker, self._sandboxes, self._work = log, asker, sandboxes, work
         self._longest = 3 * model.context_tokens  # characters
         self._workers = Workers()
+        self.drawn: dict[str, PlotDrawn] = {}  # by a digest of the code
 
     async def imagine(self, source: tuple[Task, str]) -> Derived:
         task, kind = source
@@ -124,6 +127,8 @@ class _Author:
                 )
                 if not (verified := await self._asker.ask(prompt, Verified, [original, gold])).right:
                     raise Unusable(f"a reader objected: {' '.join(verified.problem.split()).rstrip('.')}")
+            except Unfinished:
+                raise
             except Unusable as fault:
                 earlier, problem = msgspec.json.encode(variant).decode(), str(fault)
             else:
@@ -133,12 +138,12 @@ class _Author:
     async def _draw(self, task_id: str, code: str) -> bytes:
         """The code's plot. It is logged, so that a resumed job asks the same questions about it."""
         key = hashlib.sha256(code.encode()).hexdigest()
-        drawn = next((event for event in await self._log.events(PlotDrawn) if event.key == key), None)
-        if drawn is None:
+        if (drawn := self.drawn.get(key)) is None:
             try:
                 drawn = PlotDrawn(task_id=task_id, key=key, plot=await self._log.put(await self._run(code)))
             except Unusable as problem:
                 drawn = PlotDrawn(task_id=task_id, key=key, error=str(problem))
+            self.drawn[key] = drawn
             await self._log.append(drawn)
         if drawn.plot is None:
             raise Unusable(drawn.error)
@@ -148,10 +153,7 @@ class _Author:
         folder = Path(tempfile.mkdtemp(dir=self._work))
         (folder / "home" / "task").mkdir(parents=True)
         async with self._sandboxes.open(Spec(folder=folder)) as sandbox:
-            *lines, end = [
-                item async for item in sandbox.stream("draw", ["bash", "-c", _DRAW], _SECONDS, stdin=code)
-            ]
-        assert isinstance(end, Exit)
+            lines, end = await run_program(sandbox, "draw", ["bash", "-c", _DRAW], _SECONDS, stdin=code)
         if end.code != 0:
             raise Unusable(
                 f"the code took over {_SECONDS} s"
@@ -159,7 +161,7 @@ class _Author:
                 else f"the code failed: {end.stderr[-1500:].strip()}"
             )
         try:
-            return await _checked(base64.b64decode("".join(map(str, lines))), "the code's plot.png")
+            return await _checked(base64.b64decode("".join(lines)), "the code's plot.png")
         except ValueError:
             raise Unusable("the code's plot.png cannot be read") from None
 

@@ -13,7 +13,7 @@ from taskgen.box import Box
 from taskgen.captions import Caption
 from taskgen.cues import why_no_plot
 from taskgen.ink import Mark, ink_of
-from taskgen.pdf import open_upright, straighten, turning
+from taskgen.pdf import open_pdf, open_upright, straighten, turning
 from taskgen.sheet import Sheet
 from taskgen.text import Row, Text, read_rows
 
@@ -133,7 +133,7 @@ def _on_another_page(
 def _sideways_figures(data: bytes, page: int, text: Text) -> Iterator[Figure]:
     """Figures that are printed on their side, with their captions."""
     for turn in {turn for line, _, turn in text.sideways[page] if captions.mentions_figure(line)}:
-        with open_upright(data) as document:
+        with open_pdf(data) as document:
             straighten(document, page, turn)
             rows, _ = read_rows(document[page])
             back = ~turning(text.sizes[page], turn)

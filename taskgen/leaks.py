@@ -2,9 +2,8 @@
 
 import hashlib
 import io
-import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 import pikepdf
@@ -18,6 +17,7 @@ from taskgen.scrub import prune_resources, reachable, undrawn
 
 _EDGE = 1.25  # points on either side of a box's outline that are not judged
 _SCALE = 2
+_AROUND = list(product((0, -0.5, 0.5), repeat=2))  # rewriting moves letters by a hair
 Letter = tuple[str, tuple[float, float], Box]
 
 
@@ -124,7 +124,7 @@ def leaks(data: bytes, number: int, box: Box, large: Sequence[bytes] = (), *, la
 
 
 def _changed(before: NDArray[np.uint8], after: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """Where one picture has a tone that the other has nowhere near. Rewriting moves letters by a hair."""
+    """Where one picture has a tone that the other has nowhere near."""
     a, b = before[..., 1].astype(np.int16), after[..., 1].astype(np.int16)
     changed = np.zeros(a.shape, bool)
     for one, other in ((a, b), (b, a)):
@@ -163,15 +163,13 @@ def damage(original: bytes, redacted: bytes, number: int, box: Box) -> list[str]
         changed[window(box.grown(_EDGE), _SCALE)] = False
         if changed.sum() > 6:
             problems.append("something that reaches out of the box would be lost")
-        places = defaultdict(list)
-        for letter, at, _ in letters(new):
-            places[letter].append(at)
+        kept = {(letter, int(x), int(y)) for letter, (x, y), _ in letters(new)}
         lost = "".join(
             letter
-            for letter, at, _ in letters(old)
-            if not box.grown(_EDGE).has(*at)
-            and all(math.dist(at, other) > 1 for other in places[letter])
-            and _varies(was[window(Box(*at, *at).grown(2), _SCALE)])
+            for letter, (x, y), _ in letters(old)
+            if not box.grown(_EDGE).has(x, y)
+            and not any((letter, int(x + dx), int(y + dy)) in kept for dx, dy in _AROUND)
+            and _varies(was[window(Box(x, y, x, y).grown(2), _SCALE)])
         )
         if lost:
             problems.append(f"text outside the box would be lost ({lost[:30]!r})")

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from taskgen.box import Box
 
-MAX_BYTES = 200 * 2**20
-MAX_PAGES = 300
+MAX_PAGES = 1000
 _MAX_SIDE = 3500  # points: a poster of size A0 fits
 _GOLD_DPI, _GOLD_SIDE = 300, 2400
 
@@ -37,21 +36,16 @@ def open_pdf(data: bytes) -> pymupdf.Document:
         raise Unusable("it is damaged or cut short; download it again")
     if document.page_count > MAX_PAGES:
         raise Unusable(f"it is oversized: {document.page_count} pages, and the limit is {MAX_PAGES}")
-    if any(max(page.rect.width, page.rect.height) > _MAX_SIDE for page in document):
-        raise Unusable(f"it is oversized: a page is over {_MAX_SIDE} points long")
     return document
 
 
 def to_display(page: pymupdf.Page) -> pymupdf.Matrix:
     """From the coordinates of the page's content to those of a `Box`."""
     matrix = pymupdf.mupdf.FzMatrix()
-    own = pymupdf.mupdf.pdf_page_from_fz_page(page.this) if _is_generic(page) else page.this
+    generic = isinstance(page.this, pymupdf.mupdf.FzPage)
+    own = pymupdf.mupdf.pdf_page_from_fz_page(page.this) if generic else page.this
     pymupdf.mupdf.pdf_page_transform(own, pymupdf.mupdf.FzRect(), matrix)
     return pymupdf.Matrix(matrix.a, matrix.b, matrix.c, matrix.d, matrix.e, matrix.f)
-
-
-def _is_generic(page: pymupdf.Page) -> bool:
-    return isinstance(page.this, pymupdf.mupdf.FzPage)
 
 
 def turning(page: Box, degrees: int) -> pymupdf.Matrix:
@@ -84,6 +78,8 @@ def open_upright(data: bytes) -> pymupdf.Document:
     """A copy for reading, never for saving."""
     document = open_pdf(data)
     for index in range(document.page_count):
+        if max(document[index].rect.br) > _MAX_SIDE:
+            raise Unusable(f"it is oversized: page {index + 1} is over {_MAX_SIDE} points long")
         straighten(document, index)
     return document
 

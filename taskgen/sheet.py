@@ -18,6 +18,7 @@ _FOOTNOTE = re.compile(r"(\d{1,2}|[*∗†‡]) ?[A-Zh]")
 
 def layout_of(page: pymupdf.Page) -> list[tuple[Box, str]]:
     """The regions that PyMuPDF's layout model sees, each with its class."""
+    page.parent.xref_set_key(page.parent.pdf_catalog(), "StructTreeRoot", "null")  # tags can crash the model
     page.get_layout()
     return [(Box(*map(float, region[:4])), region[4]) for region in page.layout_information or ()]
 
@@ -39,12 +40,11 @@ class Sheet:
         self.walls = self._walls()
 
     def _walls(self) -> list[Box]:
-        captioned = {row for caption in self.captions for row in caption.rows}
+        text, captioned = self.text, {row for caption in self.captions for row in caption.rows}
         free = [row for row in self.rows if row not in captioned]
         drawn = [
             mark.box for mark in self._marks if not mark.hollow and min(mark.box.width, mark.box.height) > 40
         ]
-        margins = {round(row.box.x0) for rows in self.text.pages for row in rows if self._is_prose(row, 45)}
         walls = [*self._tables, *(row.box for row in free if is_furniture(row))]
         for region, kind in self._regions:
             rows = [row for row in free if region.grown(2).has(*row.box.centre)]
@@ -53,24 +53,18 @@ class Sheet:
             if kind == "table" and any(region.gap(caption) < 35 for caption in self._tables):
                 walls.append(hull(row.box for row in rows).grown(3))
             elif kind == "picture":  # which sometimes swallows a paragraph
-                prose = [row for row in rows if self._is_prose(row, 45) and round(row.box.x0) in margins]
+                prose = [row for row in rows if text.is_prose(row) and round(row.box.x0) in text.margins]
                 walls += [row.box for row in prose if len(prose) > 2 and not _SUBCAPTION.match(prose[0].text)]
-            elif self._is_text(kind, rows, margins):
+            elif self._is_text(kind, rows):
                 walls += [row.box for row in rows]
         return walls
 
-    def _is_prose(self, row: Row, length: int) -> bool:
-        words = len(re.findall(r"[a-z]{2,}", row.text))
-        return (
-            abs(row.size - self.text.size) < 0.1 * row.size and len(row.text) > length and words > length / 9
-        )
-
-    def _is_text(self, kind: str, rows: Sequence[Row], margins: set[int]) -> bool:
+    def _is_text(self, kind: str, rows: Sequence[Row]) -> bool:
         """Whether a region is the paper's text. The model gives such classes to parts of figures too."""
         first = min(rows, key=lambda row: (round(row.baseline), row.box.x0))
-        aligned = any(round(first.box.x0) + shift in margins for shift in (-1, 0, 1))
+        aligned = any(round(first.box.x0) + shift in self.text.margins for shift in (-1, 0, 1))
         full_size = first.size > 0.85 * self.text.size
-        if _SUBCAPTION.match(first.text) and (kind != "list-item" or not self._is_prose(first, 60)):
+        if _SUBCAPTION.match(first.text) and (kind != "list-item" or not self.text.is_prose(first, 60)):
             return False
         if kind in ("page-header", "page-footer"):
             height = self._page.rect.height
@@ -79,13 +73,15 @@ class Sheet:
             return full_size
         if full_size and _SECTION.match(first.text) and (aligned or kind == "section-header"):
             return True
+        if kind in ("section-header", "title", "list-item") and full_size and aligned and len(first.text) > 3:
+            return True
         if kind in ("section-header", "title"):
-            return full_size and aligned and len(first.text) > 3
+            return False
         long = [row for row in rows if len(row.text) > 35 and row.size > 0.7 * self.text.size]
         same_font = first.font == self.text.font
         if kind == "footnote" or len(long) > 1 or (long and same_font and _FOOTNOTE.match(first.text)):
             return True
-        if self._is_prose(first, 45):
+        if self.text.is_prose(first):
             return aligned or (same_font and kind != "caption")
         return kind != "caption" and full_size and same_font and aligned and len(first.text) > 3
 

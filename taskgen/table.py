@@ -3,37 +3,17 @@
 import csv
 import difflib
 import re
-import unicodedata
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
+from engine.tables import read_text
+from engine.tasks import paper_key, split_named, tidy
 from events.errors import BadInput
 
+Table = dict[str, dict[str, Any]]  # keys of task.toml, by `paper_key`
 _COLUMNS = ("paper", "year", "topic", "split")
 _NAMES = re.compile(r'(^|[,;\t])[" ]*paper[" ]*([,;\t]|$)', re.I)
-
-
-class Facts(NamedTuple):
-    year: int | None = None
-    topic: str | None = None
-    split: str | None = None
-
-
-def key(paper: str) -> str:
-    """A paper's name, however it was typed."""
-    name = re.split(r"[/\\]", paper)[-1]
-    return unicodedata.normalize("NFC", name).strip().casefold().removesuffix(".pdf")
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            return list(file)
-    except OSError as error:
-        raise BadInput(f"{path} cannot be read: {error.strerror}. Check the path after --papers.") from None
-    except UnicodeDecodeError:
-        raise BadInput(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
 
 
 def _header(path: Path, cells: list[str]) -> list[str]:
@@ -48,41 +28,45 @@ def _header(path: Path, cells: list[str]) -> list[str]:
     return names
 
 
-def read_table(path: Path) -> dict[str, Facts]:
-    """By `key`. Other columns are the user's own."""
-    lines = _lines(path)
+def _facts(row: dict[str, str], where: str) -> dict[str, Any]:
+    """Only those that the table has a column for."""
+    facts: dict[str, Any] = {}
+    if row.get("year"):
+        if not (year := re.fullmatch(r"([12]\d{3})([.,]0+)?", row["year"])):
+            raise BadInput(f"{where}: the year is {row['year']!r}. Write four digits, such as 2014.")
+        facts["year"] = int(year[1])
+    if "topic" in row:
+        facts["topic"] = row["topic"] or None
+    if "split" in row:
+        facts["split"] = split_named(row["split"], where)
+    return facts
+
+
+def read_table(path: Path) -> Table:
+    """Other columns are the user's own."""
+    lines = [f"{line}\n" for line in read_text(path).split("\n")]
     # A title may stand above the columns' names.
     start = next((index for index, line in enumerate(lines) if _NAMES.search(line)), 0)
     delimiter = max(",;\t", key="".join(lines[start : start + 1]).count)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    names: list[str] = []
-    table: dict[str, Facts] = {}
     try:
-        rows = [(start + reader.line_num, [" ".join(cell.split()) for cell in cells]) for cells in reader]
+        rows = [(start + reader.line_num, [*map(tidy, cells)]) for cells in reader if "".join(cells).strip()]
     except csv.Error as error:
         raise BadInput(f"{path}, line {start + reader.line_num}: {error}. Check its quotes.") from None
-    for number, cells in rows:
-        if not any(cells):
-            continue
-        if not names:
-            names = _header(path, cells)
-            continue
-        row, where = dict(zip(names, cells, strict=False)), f"{path}, line {number}"
+    names = _header(path, rows[0][1] if rows else [])
+    table: Table = {}
+    topics: dict[str, str] = {}  # as each was first spelt
+    for number, cells in rows[1:]:
+        row, where = dict(zip(names, cells + [""] * len(names), strict=False)), f"{path}, line {number}"
         if any(cells[len(names) :]):
             raise BadInput(f"{where}: the cells do not fit the columns. Check its commas and quotes.")
-        if not row.get("paper"):
+        if not row["paper"]:
             raise BadInput(f"{where}: `paper` is empty. Give the PDF's name.")
-        year = re.fullmatch(r"([12]\d{3})([.,]0+)?", row.get("year", ""))
-        if row.get("year") and not year:
-            raise BadInput(f"{where}: the year is {row['year']!r}. Write four digits, such as 2014.")
-        split = unicodedata.normalize("NFKC", row.get("split", "")).lower()
-        if not re.fullmatch(r"[\w -]*", split):
-            raise BadInput(f"{where}: the split is {split!r}. Write a word, such as train or test.")
-        facts = Facts(year and int(year[1]), row.get("topic") or None, split or None)
-        if table.setdefault(key(row["paper"]), facts) != facts:
+        if topic := row.get("topic"):
+            row["topic"] = topics.setdefault(topic.casefold(), topic)
+        facts = _facts(row, where)
+        if table.setdefault(paper_key(re.split(r"[/\\]", row["paper"])[-1]), facts) != facts:
             raise BadInput(f"{where}: {row['paper']} has another row with other values. Keep one.")
-    if not names:
-        _header(path, [])
     return table
 
 

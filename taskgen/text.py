@@ -96,6 +96,14 @@ def read_rows(page: pymupdf.Page) -> tuple[list[Row], list[tuple[str, Box, int]]
     return [row for row in map(_row, groups) if row.text], sideways
 
 
+def _is_inner(row: Row, page: Box) -> bool:
+    return 0.14 * page.height < row.baseline < 0.85 * page.height or bool(_STARTS_FLOAT.match(row.text))
+
+
+def _wording(row: Row) -> str:
+    return re.sub(r"[\d\W]", "", row.text)
+
+
 class Text:
     """All pages' rows, with the running heads set apart."""
 
@@ -105,12 +113,13 @@ class Text:
         self.sideways = [lines for _, lines in read]
         self.pages: list[list[Row]] = []
         self.running: list[list[Row]] = []
-        seen = defaultdict(set)
+        seen = defaultdict(set)  # the pages that have these words near this baseline
         for index, (rows, _) in enumerate(read):
             for row in rows:
-                seen[re.sub(r"[\d\W]", "", row.text)].add((index, round(row.baseline)))
+                for shift in range(-2, 3) if not _is_inner(row, self.sizes[index]) else ():
+                    seen[_wording(row), round(row.baseline) + shift].add(index)
         for (rows, _), size in zip(read, self.sizes, strict=True):
-            running = [row for row in rows if self._runs(row, rows, size, seen)]
+            running = [row for row in rows if not _is_inner(row, size) and self._runs(row, rows, seen)]
             self.running.append(running)
             self.pages.append([row for row in rows if row not in running])
         styles: Counter[tuple[str, float]] = Counter()
@@ -119,17 +128,24 @@ class Text:
                 styles[row.font, row.size] += len(row.text) if len(row.text) > 25 else 0
         self.font, self.size = styles.most_common(1)[0][0] if styles else ("", 10.0)
 
-    def _runs(self, row: Row, rows: list[Row], page: Box, seen: dict[str, set[tuple[int, int]]]) -> bool:
-        if 0.14 * page.height < row.baseline < 0.85 * page.height or _STARTS_FLOAT.match(row.text):
-            return False
-        words = re.sub(r"[\d\W]", "", row.text)
-        pages = {index for index, baseline in seen[words] if abs(baseline - row.baseline) < 3}
+    def _runs(self, row: Row, rows: list[Row], seen: dict[tuple[str, int], set[int]]) -> bool:
+        words = _wording(row)
+        pages = seen[words, round(row.baseline)]
         if len(words) > 12 and len(pages) >= max(3, len(self.sizes) // 3):
             return True
         # Page numbers and short heads are told from tick labels and plots' titles by lying outermost.
         baselines = [other.baseline for other in rows]
         outermost = min(row.baseline - min(baselines), max(baselines) - row.baseline) < 3
         return outermost and len(pages) >= max(2, (len(self.sizes) - 1) // (3 if words else 2))
+
+    def is_prose(self, row: Row, length: int = 45) -> bool:
+        words = len(re.findall(r"[a-z]{2,}", row.text))
+        return abs(row.size - self.size) < 0.1 * row.size and len(row.text) > length and words > length / 9
+
+    @cached_property
+    def margins(self) -> set[int]:
+        """Where rows of prose begin."""
+        return {round(row.box.x0) for rows in self.pages for row in rows if self.is_prose(row)}
 
     @cached_property
     def _words(self) -> set[str]:

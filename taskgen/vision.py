@@ -8,7 +8,7 @@ import pymupdf
 from msgspec import Meta
 from msgspec.structs import replace
 
-from engine.ask import Asker, Unanswered
+from engine.ask import Asker
 from events.log.seam import Log
 from events.taskgen import BoxJudged
 from taskgen import ink, prompts
@@ -169,36 +169,31 @@ class Reader:
         assert figure.box
         rough, size = figure.box, self._sizes[figure.page - 1]
         tried: list[tuple[list[int], str]] = []
-        try:
-            while True:
-                snapped = (
-                    rough
-                    if rough in self._fitted
-                    else await self._workers.run(_snap, self._data, figure, rough)
-                )
-                box = snapped or rough
-                page, inside = await self._workers.run(_show, self._data, figure.page, box)
-                try:
-                    if snapped is None:
-                        raise Unusable("there is no figure in it")
-                    await self._verify(figure, [page, inside])
-                    files = await self._workers.run(take_figure, self._data, figure.page, box, figure.turn)
-                except Unfinished:
-                    raise
-                except Unusable as problem:
-                    await self._judged(figure, box, str(problem))
-                    tried.append((_in_thousandths(box, size), str(problem)))
-                else:
-                    await self._judged(figure, box, None)
-                    return replace(figure, box=box), *files
-                if len(tried) == ROUNDS:
-                    raise Unusable(f"none of {ROUNDS} boxes was right (the last: {tried[-1][1]})")
-                if len(tried) == ROUNDS - 1:  # the caption's place may be what is wrong
-                    figure = replace(figure, caption_rows=())
-                prompt = prompts.render("repair.md", label=figure.label, caption=figure.caption, tried=tried)
-                rough = _on_page((await self._asker.ask(prompt, Boxed, [page])).box_2d, size)
-        except Unanswered as problem:
-            raise Unfinished(f"the model gave no answer ({problem})") from None
+        while True:
+            snapped = (
+                rough if rough in self._fitted else await self._workers.run(_snap, self._data, figure, rough)
+            )
+            box = snapped or rough
+            page, inside = await self._workers.run(_show, self._data, figure.page, box)
+            try:
+                if snapped is None:
+                    raise Unusable("there is no figure in it")
+                await self._verify(figure, [page, inside])
+                files = await self._workers.run(take_figure, self._data, figure.page, box, figure.turn)
+            except Unfinished:
+                raise
+            except Unusable as problem:
+                await self._judged(figure, box, str(problem))
+                tried.append((_in_thousandths(box, size), str(problem)))
+            else:
+                await self._judged(figure, box, None)
+                return replace(figure, box=box), *files
+            if len(tried) == ROUNDS:
+                raise Unusable(f"none of {ROUNDS} boxes was right (the last: {tried[-1][1]})")
+            if len(tried) == ROUNDS - 1:  # the caption's place may be what is wrong
+                figure = replace(figure, caption_rows=())
+            prompt = prompts.render("repair.md", label=figure.label, caption=figure.caption, tried=tried)
+            rough = _on_page((await self._asker.ask(prompt, Boxed, [page])).box_2d, size)
 
     async def _verify(self, figure: Figure, images: list[bytes]) -> None:
         prompt = prompts.render("verify.md", label=figure.label, caption=figure.caption)

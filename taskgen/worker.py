@@ -36,7 +36,7 @@ def cores() -> int:
 class Workers:
     """The caps are for one step: reading a paper, or redacting one figure."""
 
-    def __init__(self, seconds: float = 180, memory: int = 3 * 2**30) -> None:
+    def __init__(self, seconds: float = 600, memory: int = 3 * 2**30) -> None:
         self._seconds, self._memory = seconds, memory
         self.count = min(cores(), 16)
         self._free = anyio.Semaphore(self.count)

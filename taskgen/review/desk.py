@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -23,32 +23,32 @@ from taskgen.worker import Workers
 
 
 class Desk:
-    def __init__(self, folder: Path, log: Writer, portal: BlockingPortal) -> None:
-        self._folder, self._log, self._portal = folder, log, portal
+    def __init__(self, folders: Sequence[Path], log: Writer, portal: BlockingPortal) -> None:
+        self._folders = {folder.name: folder for folder in folders}
+        self._log, self._portal = log, portal
         self._workers = portal.call(Workers)
         self._changing = threading.Lock()
         self._originals = {event.paper: event.pdf for event in log.events(PaperRead)}
         self._turns = {event.task_id: event.turn for event in log.events(TaskMade)}
-        self._decisions = {
-            event.task_id: event.decision for event in log.events(TaskReviewed) if event.decision
-        }
-
-    def states(self) -> dict[str, str]:
-        """By task id: accepted, rejected, waiting, or broken."""
-        return {folder.name: self._state(folder) for folder in task_folders(self._folder)}
-
-    def _state(self, folder: Path) -> str:
-        try:
-            if read_task(folder).info.rejected:
-                return "rejected"
-        except BadInput:
-            return "broken"
-        return "accepted" if self._decisions.get(folder.name) == "accepted" else "waiting"
+        decisions = {event.task_id: event.decision for event in log.events(TaskReviewed) if event.decision}
+        self._accepted = {task_id for task_id, decision in decisions.items() if decision == "accepted"}
+        self.states: dict[str, str] = {}  # by task id: accepted, rejected, waiting or broken
+        for task_id in self._folders:
+            with contextlib.suppress(BadInput):
+                self.task(task_id)
 
     def task(self, task_id: str) -> Task:
-        if not (found := [folder for folder in task_folders(self._folder) if folder.name == task_id]):
+        """Read afresh, and its state with it, since a person may edit its files meanwhile."""
+        if task_id not in self._folders:
             raise NotFound(f"There is no task {task_id}.")
-        return read_task(found[0])
+        try:
+            task = read_task(self._folders[task_id])
+        except BadInput:
+            self.states[task_id] = "broken"
+            raise
+        state = "accepted" if task_id in self._accepted else "waiting"
+        self.states[task_id] = "rejected" if task.info.rejected else state
+        return task
 
     def original(self, task: Task) -> Path | None:
         """The paper with its plot, for a task that `tasks make` made here."""
@@ -67,7 +67,8 @@ class Desk:
             if task.info.rejected != (decision == "rejected"):
                 edit_info(task.folder, {"rejected": decision == "rejected"})
             self._log.append(TaskReviewed(task_id=task.id, decision=decision))
-            self._decisions[task.id] = decision
+            (self._accepted.add if decision == "accepted" else self._accepted.discard)(task.id)
+            self.states[task.id] = decision
 
     def fix_caption(self, task: Task, caption: str) -> None:
         if not (caption := caption.replace("\r\n", "\n").strip()):
@@ -106,8 +107,7 @@ def _page(paper: bytes, number: int) -> tuple[bytes, Box]:
 
 @contextlib.contextmanager
 def open_desk(folder: Path) -> Iterator[Desk]:
-    if not (folders := task_folders(folder)):
-        raise BadInput(f"{folder} holds no task. Make some with `replica tasks make`.")
+    folders = task_folders(folder)
     home = folders[0].resolve().parent if folders == [folder] else folder
     with open_writer(home, VIEWS) as log, start_blocking_portal() as portal:
-        yield Desk(folder, log, portal)
+        yield Desk(folders, log, portal)

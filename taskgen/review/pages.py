@@ -38,36 +38,29 @@ def review_site(desk: Desk) -> Site:
         return page_of(paper, number or 1, paper.stat().st_mtime_ns)
 
     def start(_: Request) -> Response:
-        states = desk.states()
-        waiting = [task_id for task_id, state in states.items() if state == "waiting"]
+        waiting = [task_id for task_id, state in desk.states.items() if state == "waiting"]
         return redirect(url("tasks", waiting[0]) if waiting else url("tasks"))
 
     def overview(_: Request) -> Response:
-        return site.page("tasks.html", states=desk.states())
+        return site.page("tasks.html", states=desk.states)
 
     def one(_: Request, task_id: str) -> Response:
-        task, states = desk.task(task_id), desk.states()
-        links = [
-            url("tasks"),
-            *(url("tasks", name) for name in states if states[name] != "broken"),
-            url("tasks"),
-        ]
-        at, original = links.index(url("tasks", task_id)), desk.original(task)
+        task, states = desk.task(task_id), desk.states
+        ids = [name for name, state in states.items() if state != "broken"]
+        at, original = ids.index(task_id), desk.original(task)
+        previous, following = url("tasks", *ids[max(at - 1, 0) : at]), url("tasks", *ids[at + 1 : at + 2])
         size = shown(original, task.info.page)[1] if original else None
         return site.page(
-            "task.html", task=task, states=states, previous=links[at - 1], following=links[at + 1], size=size
+            "task.html", task=task, states=states, previous=previous, following=following, size=size
         )
 
     def image(_: Request, task_id: str, name: str) -> Response:
         task = desk.task(task_id)
-        if name == "gold.png":
+        if name in ("gold.png", "paper.pdf"):
             return untrusted_file((task.folder / name).read_bytes(), name)
-        if paper := {"original.png": desk.original(task), "redacted.png": task.folder / "paper.pdf"}.get(
-            name
-        ):
+        papers = {"original.png": desk.original(task), "redacted.png": task.folder / "paper.pdf"}
+        if paper := papers.get(name):
             return untrusted_file(shown(paper, task.info.page)[0], name)
-        if name == "paper.pdf":
-            return untrusted_file((task.folder / name).read_bytes(), name)
         raise NotFound("There is no such file.")
 
     def change(request: Request, task_id: str) -> Response:

@@ -37,8 +37,13 @@ def test_each_fault_of_a_hand_written_task_is_named(tmp_path, capsys):
         "torn": (redacted, gold[:500], placed, "gold.png cannot be read"),
         "cut": (redacted[:900], gold, placed, "damaged"),
         "html": (b"<html>", gold, placed, "not a PDF"),
-        "train": (redacted, gold, placed | {"paper": "one"}, "also test"),
-        "test": (redacted, gold, placed | {"paper": "one", "split": "test"}, "also train"),
+        "train": (redacted, gold, placed | {"paper": "one"}, "test, of the same paper, has test"),
+        "test": (
+            redacted,
+            gold,
+            placed | {"paper": "one", "split": "test"},
+            "train, of the same paper, has train",
+        ),
     }
     for name, (paper, plot, info, _) in cases.items():
         write_task(tmp_path / name, TaskInfo(**{"paper": name} | info), CAPTION, paper, plot)

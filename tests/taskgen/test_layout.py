@@ -176,3 +176,17 @@ def test_a_scan_with_recognised_text_is_read_and_one_without_is_known():
     only_plot(scanned(data, ocr=True))
     assert survey(scanned(data)).is_scan
     assert not survey(Paper().prose(pymupdf.Rect(70, 70, 525, 700)).bytes()).is_scan
+
+
+def test_a_thesis_goes_on_after_its_contents_and_after_a_chapters_references():
+    def heading(words, y=45):
+        return thesis.text((70, y, 400, y + 24), words, size=14, font="tibo")
+
+    thesis = Paper()
+    for y, entry, page in ((100, "Bibliography", "4"), (140, "Appendix", "6")):
+        heading(entry, y).text((510, y, 530, y + 24), page, size=14, font="tibo")
+    thesis.new_page().usual().new_page()
+    heading("References").new_page()
+    heading("Chapter 2").usual(caption=SECOND).new_page()
+    heading("Appendix").usual(caption=CAPTION.replace("1", "3"))
+    assert [figure.left_out for figure in survey(thesis.bytes()).figures] == [None, None, APPENDIX]

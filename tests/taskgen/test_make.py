@@ -8,16 +8,17 @@ import pymupdf
 import pytest
 
 from benchmarks.taskgen_quality import passes, score
-from engine.tasks import read_task, read_tasks, task_folders
+from engine.tasks import read_task, read_tasks
 from events.errors import BadInput
 from events.log.reader import Reader
 from projections.audit import audit
 from taskgen import pdf
+from taskgen.collection import edit_info
 from taskgen.examples.__main__ import make_examples
 from taskgen.make import make_tasks
 from taskgen.pdf import Unusable
 from taskgen.worker import Workers
-from tests.lab import ROOT
+from tests.lab import ROOT, make_task
 from tests.taskgen.papers import CAPTION, Paper, scanned
 
 
@@ -37,7 +38,7 @@ def test_bad_files_are_named_the_rest_go_on_and_a_second_job_only_adds(tmp_path,
         "scan.pdf": (scanned(good), "a scan with no text; use a vision model"),
         "twin.pdf": (good, "the same file as Größe 1"),
     }
-    for name, (data, _) in {**bad, "Größe 1.PDF": (good, ""), ".DS_Store": (b"x", "")}.items():
+    for name, (data, _) in {**bad, "Gro\u0308ße 1.PDF": (good, ""), ".DS_Store": (b"x", "")}.items():
         (papers / name).write_bytes(data)
     (table := papers / "papers.csv").write_bytes(
         "\ufeffPaper;Year;Topic;Split\r\ngröße 1.pdf;1999;vision;Test\r\n".encode()
@@ -75,12 +76,34 @@ def test_bad_files_are_named_the_rest_go_on_and_a_second_job_only_adds(tmp_path,
     assert make_tasks([papers / "cut.pdf"], out, None, None) == 1
 
 
+def test_a_corrected_table_reaches_earlier_tasks_and_an_unchanged_one_undoes_no_edit(tmp_path, capsys):
+    paper, table, out = tmp_path / "p.pdf", tmp_path / "papers.csv", tmp_path / "tasks"
+    paper.write_bytes(Paper().usual().bytes())
+
+    def made(rows):
+        table.write_text(rows)
+        make_tasks([paper], out, None, table)
+        return [(task.info.year, task.info.topic, task.info.split) for task in read_tasks(out)]
+
+    assert made("paper,topic\np,visoin") == [(2009, "visoin", "train")]
+    make_task(out / "written", paper="P")
+    corrected = "paper,year,topic,split\np,1999,vision,test"
+    assert made(corrected) == [(1999, "vision", "test")] * 2
+    assert "p: split is now test, and was train." in capsys.readouterr().out
+    edit_info(out / "p-fig1", {"year": 2001})
+    assert made(corrected) == [(2001, "vision", "test"), (1999, "vision", "test")]
+    assert "Edited in task.toml, and kept:\n  p: year is 2001, not 1999." in capsys.readouterr().out
+    assert made("paper,topic\np,") == [(2001, None, "test"), (1999, None, "test")]
+    assert made("paper,split\np,train") == [(2001, None, "train"), (1999, None, "train")]
+    assert audit(Reader(out)).problems == []
+
+
 def test_a_figure_whose_redaction_fails_the_check_makes_no_task(tmp_path, capsys):
     twice = Paper().usual(raster=True).new_page().plot(raster=True)
     (tmp_path / "p.pdf").write_bytes(twice.bytes(garbage=4))
     make_tasks([tmp_path / "p.pdf"], tmp_path / "tasks", None, None)
     assert "p, figure 1 (page 2): its redaction failed the check" in capsys.readouterr().out
-    assert task_folders(tmp_path / "tasks") == []
+    assert not (tmp_path / "tasks/p-fig1").exists()
 
 
 def test_a_missing_or_empty_source_is_bad_input(tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from events.errors import BadInput
-from taskgen.table import Facts, read_table, unused_rows
+from taskgen.table import read_table, unused_rows
 
 
 def read(tmp_path, data):
@@ -20,7 +20,17 @@ def read(tmp_path, data):
     ],
 )
 def test_a_table_reads_alike_however_it_was_saved(tmp_path, data):
-    assert read(tmp_path, data) == {"adam": Facts(2014, "a, b", "test"), "sgd": Facts()}
+    assert read(tmp_path, data) == {
+        "adam": {"year": 2014, "topic": "a, b", "split": "test"},
+        "sgd": {"topic": None, "split": "train"},
+    }
+
+
+def test_accents_and_letter_case_make_no_second_paper_or_topic(tmp_path):
+    table = read(
+        tmp_path, "paper,topic\nErdo\u030bs,Cafe\u0301\xa0NLP\nERDŐS,café nlp\nsgd,CAFÉ NLP".encode()
+    )
+    assert table == {"erdős": {"topic": "Café NLP"}, "sgd": {"topic": "Café NLP"}}
 
 
 @pytest.mark.parametrize(
@@ -35,7 +45,7 @@ def test_a_table_reads_alike_however_it_was_saved(tmp_path, data):
         (b'paper,topic\nadam,"a\nsgd,b\n', "quotes"),
         (b"paper,split\nadam,test.\n", "line 2: the split"),
         (b"paper,split\n,test\n", "`paper` is empty"),
-        (b"paper,topic\nadam,caf\xe9\n", "CSV UTF-8"),
+        (b"paper,topic\nadam,caf\xe9\n", "Save it as UTF-8"),
     ],
 )
 def test_a_table_that_could_be_misread_is_refused(tmp_path, data, message):
