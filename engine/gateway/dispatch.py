@@ -11,6 +11,7 @@ from engine.gateway import proxy
 from engine.gateway.exchange import Exchange, Gone, Refused
 from engine.gateway.gate import CODER, CODING_AGENT, HARNESS, Gate
 from engine.gateway.server import Gateway
+from engine.models.seam import ContextOverflow
 from events.catalog import encode
 from events.gateway import RequestRefused
 
@@ -75,6 +76,8 @@ async def _route(gateway: Gateway, gate: Gate, purpose: str, exchange: Exchange,
         if not is_proxied:
             ids, actor = gate.actor.rollout.ids, gate.actor.name
             await gate.note(RequestRefused(**ids, actor=actor, path=path[:200], reason=str(refusal)))
+        if refusal.status == 413 and purpose == HARNESS and gate.harness:
+            await gate.harness[1].rejected(ContextOverflow(str(refusal)))
         await exchange.refuse(refusal)
 
 

@@ -9,7 +9,7 @@ import h11
 
 from events.catalog import encode
 
-LARGEST_BODY = 48 << 20
+LARGEST_BODY = 128 << 20
 _PATIENCE = 60.0  # with a client that neither sends nor reads
 
 
@@ -23,6 +23,14 @@ class Refused(Exception):
 
 class Gone(Exception):
     """The client has hung up, or speaks no HTTP."""
+
+
+def _fitting(size: int) -> int:
+    if size > LARGEST_BODY:
+        raise Refused(
+            413, f"A request may hold {LARGEST_BODY >> 20} MiB at most. Send fewer or smaller images."
+        )
+    return size
 
 
 class Exchange:
@@ -44,9 +52,9 @@ class Exchange:
 
     @property
     def size(self) -> int:
-        """The most that the body may hold."""
+        """The most that the body may hold. One that is announced as too large is refused here, unread."""
         chunked = "transfer-encoding" in self.headers
-        return LARGEST_BODY if chunked else int(self.headers.get("content-length", 0))
+        return LARGEST_BODY if chunked else _fitting(int(self.headers.get("content-length", 0)))
 
     async def read_head(self) -> None:
         if not isinstance(request := await self._next(), h11.Request):
@@ -54,15 +62,14 @@ class Exchange:
         self.method, self.target = request.method.decode(), request.target.decode("latin-1")
         self.headers = {name.decode(): value.decode("latin-1") for name, value in request.headers}
 
-    async def read_body(self) -> bytes:
+    async def read_body(self) -> bytearray:
         if self._parser.they_are_waiting_for_100_continue:
             await self.send(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = bytearray()
-        while self.size <= LARGEST_BODY >= len(body):
-            if not isinstance(part := await self._next(), h11.Data):
-                return bytes(body)
+        while isinstance(part := await self._next(), h11.Data):
             body += part.data
-        raise Refused(413, f"A request may hold {LARGEST_BODY >> 20} MiB at most.")
+            _fitting(len(body))
+        return body
 
     async def _next(self) -> object:
         try:
@@ -100,6 +107,6 @@ class Exchange:
         await self.answer(refusal.status, encode({"type": "error", "error": error}), **challenge)
         # A client that is still sending would take our hanging up for a broken connection.
         with contextlib.suppress(OSError):
-            async with asyncio.timeout(2):
-                while await self.reader.read(1 << 18):
+            async with asyncio.timeout(_PATIENCE):
+                while await asyncio.wait_for(self.reader.read(1 << 18), 2):
                     pass

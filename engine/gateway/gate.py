@@ -9,6 +9,7 @@ import anyio
 
 from engine.actor import Actor
 from engine.gateway.allowance import Allowance
+from engine.gateway.exchange import LARGEST_BODY
 from engine.models.seam import Rejected, Reply
 from engine.sandbox.seam import GATEWAY_PORT, Sandbox
 from events.conversation import AGENT, Message
@@ -21,7 +22,6 @@ URL = f"http://{ADDRESS}"
 COMMANDS, CODER, HARNESS = "commands", "coder", "harness"
 CODING_AGENT, EXPERIMENTS = "coding_agent", "experiments"  # roles, beside the actor's own
 _MOST_NOTES = 2000
-_BODY_BYTES = 128 << 20
 
 
 class Listener(Protocol):
@@ -86,7 +86,7 @@ class Gate:
     @functools.cached_property
     def bodies(self) -> Allowance:
         """The bytes of requests that may be in memory at once."""
-        return Allowance(_BODY_BYTES)
+        return Allowance(LARGEST_BODY)
 
     def environment(self) -> dict[str, str]:
         token = self.token(COMMANDS)

@@ -18,6 +18,7 @@ from engine.gateway.exchange import Exchange, Gone, Refused
 from engine.gateway.gate import COMMANDS, EXPERIMENTS, HARNESS, Gate
 from engine.gateway.server import Gateway
 from engine.gateway.upstream import Upstreams
+from engine.models.failures import status_within
 from engine.models.keys import without_key
 from engine.models.prices import cost_usd
 from engine.models.seam import Rejected, Reply, Unavailable
@@ -34,9 +35,8 @@ _NOT_JSON = "The body is not the JSON that this endpoint takes."
 _LONGEST_REPLY = 128_000  # tokens, of any model that Codex drives
 _LOGGED = 20_000  # characters of each text of an inner step
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
-_USAGE_ALONE = re.compile(
-    rb'(?m)^data:.*"choices": ?\[\].*"usage": ?\{.*\n|^data:.*"usage": ?\{.*"choices": ?\[\].*\n'
-)
+_BASE64 = re.compile(rb"(?<![\w+/-])[\w+/-]{1000,}")  # images and sealed reasoning, which are few tokens
+_USAGE_ALONE = re.compile(rb'(?m)^data:(?=.*"choices": ?\[\])(?=.*"usage": ?\{).*\n')
 
 
 class Asked(NamedTuple):
@@ -70,9 +70,11 @@ async def generate(gateway: Gateway, gate: Gate, purpose: str, exchange: Exchang
                 allowance.left -= generation.spent
 
 
-def _parse(gate: Gate, purpose: str, target: str, api: apis.Api, match: re.Match[str], data: bytes) -> Asked:
+def _parse(
+    gate: Gate, purpose: str, target: str, api: apis.Api, match: re.Match[str], data: bytearray
+) -> Asked:
     try:
-        body = msgspec.convert(json.loads(data), dict[str, Any])
+        body = msgspec.convert(replies.load(data), dict[str, Any])
         history = api.history(body) if purpose != COMMANDS else []
     except _MALFORMED:
         raise Refused(400, _NOT_JSON) from None
@@ -168,14 +170,14 @@ class Generation:
                 reading = await anyio.to_thread.run_sync(lambda: asked.api.read(replies.split(self._data)))
         finally:
             with anyio.CancelScope(shield=True):
-                usage = await self._bill(reading, len(body), time.monotonic() - started)
+                usage = await self._bill(reading, body, time.monotonic() - started)
         ours = self._is_turn and self._gate.turn < 0
         if self._status != 200:
             raise await upstream.blame(
                 self._status, self._data.decode(errors="replace"), response.headers, ours=ours
             )
         if reading.error:
-            raise await upstream.blame(reading.error_status, json.dumps(reading.error), {}, ours=ours)
+            raise await upstream.blame(status_within(reading.error), json.dumps(reading.error), {}, ours=ours)
         if not reading.complete:
             raise Unavailable("the server's answer broke off, or makes no sense", suspect=True)
         return Reply(reading.message, replace(usage, role=None), reading.stop, time.monotonic() - started)
@@ -201,16 +203,19 @@ class Generation:
         text = without_key(data.decode("latin-1"), self._upstream.key).encode("latin-1")
         return _USAGE_ALONE.sub(b"", text) if self._hides_usage else text
 
-    async def _bill(self, reading: replies.Reading, sent: int, duration: float) -> Usage:
+    async def _bill(self, reading: replies.Reading, sent: bytes, duration: float) -> Usage:
         gate, asked = self._gate, self._asked
         # A request that was cut off may have been paid for. An error has not.
         estimated = reading.usage is None and self._status == 200 and not reading.error
         usage = reading.usage or Usage()
         if estimated:
             pieces = self._data.count(b"\ndata:")
-            usage = Usage(input_tokens=sent // 4, output_tokens=pieces or len(self._data) // 4)
+            text = await anyio.to_thread.run_sync(_BASE64.sub, b"", sent)
+            usage = Usage(input_tokens=len(text) // 4, output_tokens=pieces or len(self._data) // 4)
         model = asked.table.model or ""
-        usage = replace(usage, role=asked.role, model=model, cost_usd=cost_usd(model, usage))
+        usage = replace(
+            usage, role=asked.role, model=model, cost_usd=cost_usd(model, usage, reading.hour_writes)
+        )
         self.spent += usage.output_tokens
         is_step = reading.complete and bool(asked.history) and not self._is_turn
         heard = [message for message in histories.latest(asked.history) if message.role != "system"]

@@ -22,8 +22,8 @@ def responses(body: dict[str, Any]) -> list[Message]:
             history.append(Message("assistant", calls=(call,)))
         elif str(item.get("type")).endswith("_output"):
             history.append(Message("tool", _text(item.get("output", "")), call_id=str(item.get("call_id"))))
-        elif item.get("role") in ("user", "assistant"):
-            role: Any = item["role"]
+        elif item.get("role") in ("user", "assistant", "developer"):
+            role: Any = "system" if item["role"] == "developer" else item["role"]
             history.append(Message(role, _text(item.get("content", ""))))
     return history
 

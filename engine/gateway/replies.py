@@ -2,15 +2,19 @@
 
 import json
 import re
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import msgspec
 
+from events.catalog import encode
 from events.conversation import Message, Stop, ToolCall
 from events.event import Usage
 
 Body = dict[str, Any]
-_STATUSES = {"rate_limit": 429, "overloaded|unavailable": 503, "server_error|api_error|internal": 500}
+_MOST_TOKENS = 2**40  # sums of counts must fit the log's columns
+_STOPS: dict[str, Stop] = {"refusal": "refused", "max_tokens": "length"}
+_STOPS |= {"model_context_window_exceeded": "length"}
 
 
 class Reading(NamedTuple):
@@ -19,12 +23,15 @@ class Reading(NamedTuple):
     error: Any = None  # as the provider gave it within a stream
     message: Message = Message("assistant")
     stop: Stop = "done"
+    hour_writes: int = 0  # the tokens written to Anthropic's dearer cache
 
-    @property
-    def error_status(self) -> int:
-        """The status that the error would have had before the stream began."""
-        text = str(self.error).lower()
-        return next((status for words, status in _STATUSES.items() if re.search(words, text)), 400)
+
+def load(data: bytes | bytearray) -> Any:
+    """JSON with no text that the log cannot hold, such as the half surrogate pair of a cut string."""
+    try:
+        return msgspec.json.decode(data)
+    except ValueError:
+        return msgspec.json.decode(encode(json.loads(data.decode(errors="replace"))))
 
 
 def split(data: bytes | bytearray) -> list[Body]:
@@ -33,15 +40,21 @@ def split(data: bytes | bytearray) -> list[Body]:
     found: list[Any] = []
     for text in [data] if whole else re.findall(rb"(?m)^data: ?(\{.*)", data):
         try:
-            value = json.loads(text.decode(errors="replace"))
+            value = load(text)
         except ValueError:
             continue  # it was cut off
         found += value if isinstance(value, list) else [value]
     return [event for event in found if isinstance(event, dict)]
 
 
+def _count(number: Any) -> int:
+    if not 0 <= (count := int(number or 0)) <= _MOST_TOKENS:
+        raise ValueError("no count of tokens")
+    return count
+
+
 def _usage(**counts: Any) -> Usage:
-    return msgspec.convert({name: max(int(count or 0), 0) for name, count in counts.items()}, Usage)
+    return msgspec.convert({name: _count(count) for name, count in counts.items()}, Usage)
 
 
 def _openai_usage(usage: Body | None, given: str, made: str) -> Usage | None:
@@ -65,6 +78,16 @@ def responses_call(item: Body) -> ToolCall | None:
     return ToolCall(str(item["call_id"]), str(item.get("name") or kind.removesuffix("_call")), text)
 
 
+def _texts(items: list[Body]) -> list[str]:
+    said = (item.get("content") or [] for item in items if item.get("type") == "message")
+    return ["".join(part.get("text") or part.get("refusal") or "" for part in parts) for parts in said]
+
+
+def last_words(message: Message) -> str:
+    """The last message of a Responses reply, without the commentary that may come before it."""
+    return "".join(_texts(message.native)[-1:])
+
+
 def responses(events: list[Body]) -> Reading:
     items, final, error = [], None, None
     for event in events:
@@ -74,20 +97,19 @@ def responses(events: list[Body]) -> Reading:
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
             final = event["response"]
         elif kind == "error":
-            error = event
-        elif kind is None:
+            error = event.get("error") or event
+        elif kind is None and ("output" in event or event.get("error")):
             final = event
     response = final or {}
     items = items or response.get("output") or []
-    said = [item.get("content") or [] for item in items if item.get("type") == "message"]
+    said = [part for item in items if item.get("type") == "message" for part in item.get("content") or ()]
+    thought = [item.get("summary") or [] for item in items if item.get("type") == "reasoning"]
     cut = (response.get("incomplete_details") or {}).get("reason")
-    refused = cut == "content_filter" or any(part.get("refusal") for parts in said for part in parts)
+    refused = cut == "content_filter" or any(part.get("refusal") for part in said)
     message = Message(
         "assistant",
-        "\n\n".join(
-            "".join(part.get("text") or part.get("refusal") or "" for part in parts) for parts in said
-        ),
-        reasoning="\n\n".join(part["text"] for item in items for part in item.get("summary") or ()),
+        "\n\n".join(_texts(items)),
+        reasoning="\n\n".join(part["text"] for parts in thought for part in parts),
         calls=tuple(filter(None, map(responses_call, items))),
         native=items,
     )
@@ -107,6 +129,7 @@ def chat(events: list[Body]) -> Reading:
 
 def messages(events: list[Body]) -> Reading:
     blocks: dict[int, Body] = {}
+    pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
     counts: Body = {}
     reason = error = None
     for event in events:
@@ -115,46 +138,52 @@ def messages(events: list[Body]) -> Reading:
         if kind == "message":
             blocks, reason = dict(enumerate(event["content"])), event.get("stop_reason") or "end_turn"
         elif kind == "content_block_start":
-            blocks[event["index"]] = dict(event["content_block"])
+            blocks[event["index"]] = event["content_block"]
         elif kind == "content_block_delta":
-            block = blocks[event["index"]]
             for name in event["delta"].keys() & {"text", "thinking", "partial_json"}:
-                block[name] = block.get(name, "") + event["delta"][name]
+                pieces[event["index"], name].append(event["delta"][name])
         elif kind == "message_delta":
             reason = event["delta"].get("stop_reason") or reason
         elif kind == "error":
-            error = event
-    read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
-    usage = _usage(
-        input_tokens=counts.get("input_tokens", 0) + read + written,
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-        output_tokens=counts.get("output_tokens"),
-    )
+            error = event.get("error") or event
+    for (index, name), texts in pieces.items():
+        blocks[index][name] = "".join([blocks[index].get(name, ""), *texts])
     message = Message(
         "assistant",
         "\n\n".join(block["text"] for block in blocks.values() if block.get("text")),
         reasoning="\n\n".join(block["thinking"] for block in blocks.values() if block.get("thinking")),
         calls=tuple(
             ToolCall(
-                str(block["id"]),
-                str(block["name"]),
-                str(block.get("partial_json") or json.dumps(block["input"])),
+                str(use["id"]), str(use["name"]), str(use.get("partial_json") or json.dumps(use["input"]))
             )
-            for block in blocks.values()
-            if block["type"] == "tool_use"
+            for use in blocks.values()
+            if use["type"] == "tool_use"
         ),
     )
-    stop: Stop = "refused" if reason == "refusal" else "length" if reason == "max_tokens" else "done"
-    return Reading(usage if counts and reason else None, reason is not None, error, message, stop)
+    usage, hour_writes = _anthropic_usage(counts) if counts and reason else (None, 0)
+    return Reading(usage, reason is not None, error, message, _STOPS.get(str(reason), "done"), hour_writes)
+
+
+def _anthropic_usage(counts: Body) -> tuple[Usage, int]:
+    """The counts leave out what a compaction at the server took."""
+    parts = [counts, *(part for part in counts.get("iterations", ()) if part.get("type") == "compaction")]
+    fresh, read, written, made = (
+        sum(_count(part.get(f"{name}_tokens")) for part in parts)
+        for name in ("input", "cache_read_input", "cache_creation_input", "output")
+    )
+    hour = sum(_count((part.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")) for part in parts)
+    given = fresh + read + written
+    return Usage(
+        input_tokens=given, cache_read_tokens=read, cache_write_tokens=written, output_tokens=made
+    ), hour
 
 
 def gemini(events: list[Body]) -> Reading:
     counts = next((event["usageMetadata"] for event in reversed(events) if event.get("usageMetadata")), None)
     usage = counts and _usage(
-        input_tokens=counts.get("promptTokenCount", 0) + counts.get("toolUsePromptTokenCount", 0),
+        input_tokens=_count(counts.get("promptTokenCount")) + _count(counts.get("toolUsePromptTokenCount")),
         cache_read_tokens=counts.get("cachedContentTokenCount"),
-        output_tokens=counts.get("candidatesTokenCount", 0) + counts.get("thoughtsTokenCount", 0),
+        output_tokens=_count(counts.get("candidatesTokenCount")) + _count(counts.get("thoughtsTokenCount")),
     )
     return Reading(
         usage, bool(events), next((event["error"] for event in events if event.get("error")), None)

@@ -19,6 +19,13 @@ _OPTIONS = (
     *("background", "conversation", "prompt", "container"),
     *("mcpservers", "cachedcontent", "models", "fallbacks"),
 )
+_USUAL_TIERS = (
+    "auto",
+    "default",
+    "standard",
+    "standardonly",
+    "unspecified",
+)  # the only ones with a price here
 # Schemas, and what tools were given or gave back, which no provider acts on.
 _DATA = (
     *("parameters", "parametersjsonschema", "inputschema", "inputexamples", "schema", "responseschema"),
@@ -36,6 +43,10 @@ def check(body: Mapping[str, Any], web_allowed: bool) -> bool:
     for name, value in body.items():
         if value and plain(name) in _OPTIONS:
             raise Refused(403, f"`{name}` does not pass the gateway.")
+        if value and plain(name) in ("servicetier", "speed") and plain(value) not in _USUAL_TIERS:
+            raise Refused(
+                403, f"This `{name}` has other prices, and does not pass the gateway. Leave it out."
+            )
     web = [f"`{name}`" for name, value in body.items() if value is not None and plain(name) in _WEB_OPTIONS]
     for name, value in _fields(body):
         if name == "tools":

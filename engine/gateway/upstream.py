@@ -26,7 +26,7 @@ _SERVERS = {
 }
 _PASSED_ON = (
     *("accept", "user-agent", "originator", "session-id", "thread-id", "x-app", "openai-beta"),
-    *("anthropic-beta", "anthropic-version"),
+    *("x-openai-internal-codex-responses-lite", "anthropic-beta", "anthropic-version"),
 )
 
 

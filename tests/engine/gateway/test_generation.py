@@ -3,13 +3,17 @@
 import asyncio
 import json
 import threading
+from unittest.mock import AsyncMock
 
 import anyio
 import pytest
 
+from engine.gateway.exchange import LARGEST_BODY
 from engine.gateway.gate import CODER, HARNESS
+from engine.models.seam import ContextOverflow
 from events.errors import Stopped
 from events.gateway import HostContacted, ModelCalled, RequestRefused
+from events.settings import CodingAgentSettings
 from tests.engine.gateway.rig import Host, inside
 from tests.scripted import say, shell, turns
 
@@ -50,6 +54,10 @@ def provider(monkeypatch):
         host.models = [{"model": f"{name}/m", "base_url": host.url} for name in ("anthropic", "google")]
         host.models.append({"model": "openai/m", "base_url": f"{host.url}/v1"})
         yield host
+
+
+def picture(mebibytes):
+    return "data:image/png;base64," + "Ab+/" * (mebibytes << 18)
 
 
 async def billed(box):
@@ -102,12 +110,13 @@ async def test_a_token_dies_with_its_rollout_and_a_request_in_flight_is_billed(t
             for forged in ("x", "é-é-é".encode(), box.token[:-1], box.token.replace("commands", HARNESS)):
                 assert (await box.chat(token=forged)).status_code == 401
             assert (await box.chat(token=box.gate.token(CODER))).status_code == 403
-            asked = {"json": {"model": "m", "stream": True}, "headers": {"x-api-key": box.token}}
+            body = {"model": "m", "stream": True, "input": ["word " * 800, {"image_url": picture(1)}]}
+            asked = {"json": body, "headers": {"x-api-key": box.token}}
             async with box.client.stream("POST", "/v1/responses", **asked) as response:
                 await anext(response.aiter_raw())
         assert (await box.chat()).status_code == 401
         (event,) = await box.log.events(ModelCalled)
-        assert event.estimated and event.usage.output_tokens > 0
+        assert event.estimated and event.usage.output_tokens > 0 and 1000 < event.usage.input_tokens < 1100
     never.set()
 
 
@@ -141,6 +150,8 @@ NEVER = [
     ("/v1/messages", {"mcp_servers": [{"name": "a"}]}),
     ("/v1/messages", {"tools": [{"type": "code_execution_20250825"}]}),
     (GEMINI, {"tools": [{"codeExecution": {}}]}),
+    ("/v1/responses", {"service_tier": "priority"}),
+    ("/v1/messages", {"speed": "fast"}),
 ]
 
 
@@ -167,6 +178,7 @@ async def test_the_sandboxs_own_tools_pass_whatever_words_they_hold(tmp_path, pr
     async with inside(tmp_path, models=provider.models) as box:
         for path, body in [
             ("/v1/responses", {"tools": [{"type": "function", "name": "web_search", "parameters": schema}]}),
+            ("/v1/messages", {"service_tier": "standard_only"}),
             ("/v1/responses", {"input": [{"content": [{"image_url": "data:image/png;base64,AA"}]}]}),
             ("/v1/messages", {"tools": [{"input_schema": schema}], "messages": [{"content": [call]}]}),
             (GEMINI, {"tools": [{"functionDeclarations": [{"parameters": schema}]}]}),
@@ -175,6 +187,35 @@ async def test_the_sandboxs_own_tools_pass_whatever_words_they_hold(tmp_path, pr
         for junk in (b"", b"[]", b"\xff", b"[" * 100_000):
             response = await box.client.post("/v1/messages", content=junk, headers={"x-api-key": box.token})
             assert response.status_code == 400
+
+
+async def test_half_a_surrogate_pair_in_a_step_is_logged_as_a_replacement_character(tmp_path, provider):
+    said = {"type": "message", "content": [{"text": "cut \ud83d"}]}
+    provider.respond = lambda _: (200, RESPONSE | {"output": [said]})
+    async with inside(tmp_path) as box:
+        box.gate.coding_agent = CodingAgentSettings(**provider.models[-1])
+        body = json.dumps({"model": "m", "input": "cut \ud83d"})
+        await box.client.post("/v1/responses", content=body, headers={"x-api-key": box.gate.token(CODER)})
+        (event,) = await box.log.events(ModelCalled)
+    assert event.heard[0].text == event.reply.text == "cut \ufffd"
+
+
+async def test_sixty_large_images_pass_and_a_request_past_the_limit_is_refused_unread(tmp_path, provider):
+    async with inside(tmp_path, models=provider.models) as box:
+        images = [{"image_url": picture(1)}] * 60
+        assert (await box.post("/v1/responses", model="m", input=images)).status_code == 200
+        token, driver = box.gate.token(HARNESS), AsyncMock()
+        box.gate.harness = None, driver
+        async with box.gate.bodies.hold(1):  # it does not wait for other requests to end
+            reader, writer = await asyncio.open_unix_connection(box.address)
+            head = f"x-api-key: {token}\r\nexpect: 100-continue\r\ncontent-length: {LARGEST_BODY + 1}"
+            writer.write(f"POST /v1/responses HTTP/1.1\r\nhost: a\r\n{head}\r\n\r\n".encode())
+            writer.write_eof()
+            with anyio.fail_after(60):
+                answer = await reader.read()
+            writer.close()
+    assert answer.startswith(b"HTTP/1.1 413") and b"128 MiB at most" in answer
+    assert isinstance(driver.rejected.call_args.args[0], ContextOverflow)
 
 
 async def test_requests_in_parallel_cannot_overdraw_the_budget(tmp_path, provider):
@@ -243,6 +284,34 @@ async def test_a_request_worded_to_fail_like_a_wrong_key_cannot_stop_the_run(tmp
         for status in (400, 403, 404):
             answer = await box.chat(fail=status)
             assert (answer.status_code, answer.text) == (status, "insufficient_quota [key]")
+
+
+@pytest.mark.parametrize(
+    ("path", "error", "tries"),
+    [
+        ("/v1/messages", {"error": {"type": "timeout_error"}}, 2),
+        ("/v1/messages", {"error": {"type": "invalid_request_error", "message": "Tool unavailable."}}, 1),
+        ("/v1/responses", {"code": "slow_down"}, 2),
+        ("/v1/responses", {"error": {"code": "invalid_image", "message": "An internal table is broken."}}, 1),
+    ],
+)
+async def test_an_error_in_a_stream_is_retried_by_its_code_not_prose(tmp_path, provider, path, error, tries):
+    answers = [STREAMS[path], [{"type": "error"} | error]]
+    provider.respond = lambda asked: (200, *(answers.pop() if asked.body.get("stream") else [WHOLE[path]]))
+    async with inside(tmp_path) as box:
+        box.gate.coding_agent = CodingAgentSettings(**provider.models[0 if "messages" in path else -1])
+        await box.post(path, box.gate.token(CODER), model="m", stream=True)
+    assert len(answers) == 2 - tries
+
+
+async def test_writes_to_the_one_hour_cache_cost_twice_the_input_price(tmp_path, provider):
+    usage = {"cache_creation_input_tokens": 3000, "cache_creation": {"ephemeral_1h_input_tokens": 1000}}
+    provider.respond = lambda _: (200, MESSAGE | {"usage": usage})
+    models = [{"model": "anthropic/claude-haiku-4-5", "base_url": provider.url}]  # $1 for a million
+    async with inside(tmp_path, models=models) as box:
+        await box.post("/v1/messages", model="claude-haiku-4-5")
+        (event,) = await box.log.events(ModelCalled)
+    assert event.usage.cost_usd == pytest.approx((2000 * 1.25 + 1000 * 2) / 1e6)
 
 
 async def test_the_cost_cap_holds_behind_the_gateway(tmp_path, provider):
