@@ -31,10 +31,13 @@ _REMINDER = re.compile(r"(?<!\s)\s*+<system-reminder>.*?</system-reminder>", re.
 _NEWS = re.compile(r"<(summary|result)>(.*?)(?:</\1>|\Z)", re.DOTALL)
 _MODELS = ["ANTHROPIC_SMALL_FAST_MODEL", "CLAUDE_CODE_SUBAGENT_MODEL"]
 _MODELS += [f"ANTHROPIC_DEFAULT_{size}_MODEL" for size in ("HAIKU", "SONNET", "OPUS", "FABLE")]
+# The first holds for the models that it knows, and the second for all others.
+_WINDOWS = ("CLAUDE_CODE_AUTO_COMPACT_WINDOW", "CLAUDE_CODE_MAX_CONTEXT_TOKENS")
 _ENVIRONMENT = {
     "ANTHROPIC_BASE_URL": URL,
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_NO_MODEL_FALLBACK": "1",
+    "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1",  # or its request for a summary would look like a turn
     # Without a terminal it would end its background work soon after its last reply.
     "CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS": "0",
     "BASH_DEFAULT_BACKGROUND_TIMEOUT_MS": _FOREVER_MS,
@@ -75,16 +78,19 @@ def launch_for(gate: Gate, brief: Brief) -> Launch:
         paths={"CLAUDE_CONFIG_DIR": ".", "CLAUDE_ENV_FILE": "commands.sh"},
         env=_ENVIRONMENT
         | dict.fromkeys(_MODELS, table.model_name)
+        | dict.fromkeys(_WINDOWS, str(brief.limits.context_tokens))
+        | {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(brief.limits.turn_tokens)}
         | {"ANTHROPIC_API_KEY": gate.token(HARNESS)},
     )
 
 
 def is_turn(headers: Mapping[str, str], body: Mapping[str, Any]) -> bool:
+    is_main = headers.get("x-claude-code-request-class", "main") == "main"
     tools = body.get("tools")
     has_shell = isinstance(tools, list) and any(
-        isinstance(t, dict) and t.get("name") == "Bash" for t in tools
+        isinstance(tool, dict) and tool.get("name") == "Bash" for tool in tools
     )
-    return has_shell and "x-claude-code-agent-id" not in headers
+    return is_main and has_shell and "x-claude-code-agent-id" not in headers
 
 
 def as_ours(call: ToolCall) -> ToolCall:

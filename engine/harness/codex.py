@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from engine.actor import Actor
 from engine.gateway.gate import HARNESS, URL, Gate
+from engine.gateway.histories import latest
 from engine.harness import Brief, driver
 from engine.harness.program import HOME, Launch, Program, renamed
 from engine.models.pool import Models
@@ -26,6 +27,8 @@ _HEADER = re.compile(
     r"(?:Process exited with code (?P<code>-?\d+)\n|Process running with session ID (?P<job>\d{1,9})\n)?"
     r"(?:Original token count: \d+\n)?Output:\n?"
 )
+# How Codex tells its model which commands are still running, or have ended unheard.
+_JOBS = re.compile(r"<command_sessions>\D*(?P<job>\d{1,9})?")
 # These reach outside the sandbox, or wait for a person.
 _FEATURES_OFF = (
     *("apps", "plugins", "remote_plugin", "image_generation", "unbounded_connection_retries"),
@@ -37,7 +40,7 @@ _JUDGE = {
     "skills.include_instructions": False,
     "model_auto_compact_token_limit": 10**9,  # its history is ours to keep: see `Pinned`
     "features.hooks": False,
-    "features.multi_agent": False,
+    "agents.enabled": False,  # the feature's switch yields to what the model prefers
 }
 
 
@@ -91,7 +94,8 @@ def _toml(value: object) -> str:
 def launch_for(gate: Gate, brief: Brief) -> Launch:
     more: dict[str, object] = {"developer_instructions": brief.messages[0].text}
     if not brief.answer:
-        return launch(gate, brief.settings, HARNESS, more)
+        window = {"model_context_window": brief.limits.context_tokens}
+        return launch(gate, brief.settings, HARNESS, more | window)
     options = ["--ignore-rules", "--output-schema", f"{HOME}/answer.json"]
     options += [f"--image={path}" for path in brief.attachments]
     judge = launch(gate, brief.settings, HARNESS, more | _JUDGE, options)
@@ -120,7 +124,7 @@ def as_ours(call: ToolCall) -> ToolCall:
 
 def result(message: Message) -> Result:
     if not (header := _HEADER.match(message.text)):
-        return Result(message.text)
+        return Result(message.text, ok=not message.text.startswith("Script failed\n"))
     output, code = message.text[header.end() :], header["code"] or header["early"]
     if header["job"]:
         return Result(f"Job {header['job']} is still running.\n{output}", started_job=True)
@@ -132,21 +136,13 @@ def job_news(message: Message) -> str | None:
 
 
 def await_job(history: Sequence[Message]) -> dict[str, Any] | None:
-    """Codex ends its commands when it exits, so it is given one more call: to wait for the oldest."""
-    polled: dict[str, str] = {}
-    running: dict[str, None] = {}
-    for message in history:
-        for call in message.calls:
-            if call.name == "write_stdin" and (job := re.search(r'"session_id": ?(\d+)', call.arguments)):
-                polled[call.id] = job[1]
-        if message.role == "tool":
-            if (header := _HEADER.match(message.text)) and header["job"]:
-                running[header["job"]] = None
-            else:
-                running.pop(polled.get(message.call_id, ""), None)
-    if not running:
+    """Codex ends its commands when it exits, so it is given one more call: to wait for one of them."""
+    listed = (_JOBS.match(message.text) for message in reversed(history) if message.role == "system")
+    jobs = next(filter(None, listed), None)
+    has_failed = any(job_news(message) and not _HEADER.match(message.text) for message in latest(history))
+    if not (jobs and jobs["job"]) or has_failed:  # a wait that fails at once would be repeated for ever
         return None
-    arguments = {"session_id": int(next(iter(running))), "chars": "", "yield_time_ms": 300_000}
+    arguments = {"session_id": int(jobs["job"]), "chars": "", "yield_time_ms": 300_000}
     name = _WAIT + uuid.uuid4().hex[:16]
     return {
         "type": "function_call",

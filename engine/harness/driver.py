@@ -15,6 +15,7 @@ from engine import prompts
 from engine.actor import Actor
 from engine.gateway.gate import Gate
 from engine.gateway.histories import latest
+from engine.gateway.replies import last_words
 from engine.harness import Brief
 from engine.harness.pinned import Pinned
 from engine.harness.program import HOME, Program
@@ -54,6 +55,7 @@ class Driver:
         self._requests = 0
         self._pinned: Pinned | None = None
         self._error: Rejected | None = None  # of the latest request
+        self._was_cut = False  # the latest reply
         self._replied_at = actor.clock.elapsed
 
     async def run(self, gate: Gate, sandbox: Sandbox) -> None:
@@ -67,6 +69,8 @@ class Driver:
             if self._error:
                 overflow = isinstance(self._error, ContextOverflow)
                 return self._end("context_overflow" if overflow else "inference_error", str(self._error))
+            if self._was_cut and ended.code == 1:  # the program has given up, and would again
+                return self._end("turn_too_long")
             if ended.code == 0 and last.role == "assistant" and not last.calls and not self._brief.answer:
                 return self._end("finished")
             if actor.seconds_left < 0.5:
@@ -165,11 +169,11 @@ class Driver:
         actor, answer, message = self._actor, self._brief.answer, reply.message
         if self.running.cancel_called:
             return None
-        self._error, self._replied_at = None, actor.clock.elapsed
+        self._error, self._was_cut, self._replied_at = None, reply.stop == "length", actor.clock.elapsed
         calls = tuple(map(self._program.as_ours, message.calls))
         if answer and not calls and reply.stop != "refused":
             # Its last message, which `--output-schema` shapes, is its call of the answer tool.
-            calls = (ToolCall(f"answer-{actor.conversation.turns}", answer.tool.name, message.text),)
+            calls = (ToolCall(f"answer-{actor.conversation.turns}", answer.tool.name, last_words(message)),)
             message = replace(message, text="")
         if self._pinned:
             self._pinned.add_reply(message.native)

@@ -7,6 +7,8 @@ request, made before any such code has run, is kept, and later ones add nothing 
 from collections.abc import Sequence
 from typing import Any
 
+from engine.gateway.replies import responses_call
+
 Item = dict[str, Any]
 
 
@@ -18,7 +20,7 @@ class Pinned:
 
     def add_reply(self, items: Sequence[Item]) -> None:
         self._items += items
-        self._open += [item for item in items if item.get("call_id")]
+        self._open += [item for item in items if responses_call(item)]
 
     def request(self, sent: Item, notices: Sequence[str]) -> Item:
         results = [item for item in sent["input"] if str(item.get("type")).endswith("_output")]

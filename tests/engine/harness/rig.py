@@ -35,7 +35,7 @@ class Sent(dict):
     @property
     def turn(self):
         """How often the model has replied. Each scripted reply has one message or one call."""
-        return sum(item.get("role") == "assistant" or "arguments" in item for item in self.history)
+        return sum(item.get("role") == "assistant" or "name" in item for item in self.history)
 
     @property
     def prompts(self):
@@ -45,7 +45,9 @@ class Sent(dict):
 
     @property
     def last(self):
-        return json.dumps([item for item in self.history if item.get("role") != "system"][-1])
+        return json.dumps(
+            [item for item in self.history if item.get("role") not in ("system", "developer")][-1]
+        )
 
     def run(self, command, **more):
         """A reply that runs a command, in the tool of whichever program asks."""
@@ -89,6 +91,13 @@ class CodingServer(Providers):
             if "." in event.get("item", {}).get("name", ""):
                 event["item"]["namespace"], event["item"]["name"] = event["item"]["name"].split(".")
         return stream(*events)
+
+
+def items(*output):
+    """A reply of the Responses API, item by item."""
+    done = ({"type": "response.output_item.done", "item": item} for item in output)
+    usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
+    return stream(*done, {"type": "response.completed", "response": {"id": "resp", "usage": usage}})
 
 
 def commands(*lines, then="Done."):

@@ -11,6 +11,7 @@ from engine.gateway import apis, replies
 from engine.gateway.generation import _MALFORMED
 from engine.harness import claude_code, codex
 from engine.harness.coding_agent import Transcript
+from engine.harness.pinned import Pinned
 from events.catalog import decode, encode
 from events.conversation import Message, TurnTaken
 from events.event import Usage
@@ -41,9 +42,10 @@ PRINTED = [
 ]
 CALL = {"type": "function_call", "call_id": "c", "name": "write_stdin", "arguments": '{"session_id": 7}'}
 RUNNING = "Wall time: 1\nProcess running with session ID 7\nOutput:\n"
+JOBS = {"role": "developer", "content": "<command_sessions>running 7 8</command_sessions>"}
 RESULT = {"type": "tool_result", "tool_use_id": "c", "content": [{"text": "a"}], "is_error": True}
 SENT = {
-    "input": [CALL, {"type": "function_call_output", "call_id": "c", "output": RUNNING}],
+    "input": [CALL, {"type": "function_call_output", "call_id": "c", "output": RUNNING}, JOBS],
     "messages": [{"role": "user", "content": [RESULT, {"text": "<task-notification><result>a</result>"}]}],
 }
 USE = {"type": "tool_use", "id": "c", "name": "Bash", "input": {"timeout": 1}}
@@ -95,6 +97,20 @@ def test_a_garbled_reply_is_refused_or_makes_a_turn_that_the_log_can_read(bodies
             duration_s=0,
         )
         assert len(decode(encode(turn)).message.calls) == len(said.calls)
+
+
+def test_a_wait_that_fails_is_not_repeated():
+    wait = codex.await_job(apis.RESPONSES.history(SENT))
+    assert json.loads(wait["arguments"])["session_id"] == 7
+    for output, again in ((RUNNING, True), ("write_stdin failed: Unknown process id 7", False)):
+        result = {"type": "function_call_output", "call_id": wait["call_id"], "output": output}
+        assert bool(codex.await_job(apis.RESPONSES.history({"input": [JOBS, wait, result]}))) == again
+
+
+def test_an_item_with_an_id_and_no_type_is_no_call_that_awaits_a_result():
+    pinned = Pinned({"input": []}, 0)
+    pinned.add_reply([{"call_id": "c"}])
+    assert pinned.request({"input": []}, []) == {"input": [{"call_id": "c"}]}
 
 
 def test_text_that_would_take_hours_to_scan_twice_does_not_hang_the_engine():
