@@ -142,7 +142,8 @@ def write_anthropic(said):
         start = {"type": "tool_use", "id": id, "name": name, "input": {}}
         blocks.append((start, pieces("input_json", "partial_json", text)))
     usage = {"input_tokens": said.prompt - said.cached, "cache_read_input_tokens": said.cached}
-    events = [{"type": "message_start", "message": {"content": [], "usage": usage | {"output_tokens": 1}}}]
+    usage["output_tokens"] = min(said.output, 1)
+    events = [{"type": "message_start", "message": {"content": [], "usage": usage}}]
     for index, (start, deltas) in enumerate(blocks):
         events += [{"type": "content_block_start", "index": index, "content_block": start}, {"type": "ping"}]
         events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]

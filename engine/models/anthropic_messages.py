@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from engine.models.failures import senseless, status_within
 from engine.models.hosted import Count, Hosted, Send, ServerSaid, as_object, open_hosted
-from engine.models.seam import Reply, Request, Unavailable
+from engine.models.seam import ContextOverflow, Reply, Request, Unavailable
 from events.catalog import encode
 from events.conversation import Message, Stop, ToolCall
 from events.event import Usage
@@ -21,13 +22,8 @@ if TYPE_CHECKING:
 
 Block = dict[str, Any]
 _CACHED = {"cache_control": {"type": "ephemeral"}}
-_STOPS: dict[str, Stop] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refused",
-}
-_STREAMED_ERRORS = {"invalid_request_error": 400, "billing_error": 402, "rate_limit_error": 429}
-_STREAMED_ERRORS |= {"authentication_error": 401, "permission_error": 403, "overloaded_error": 529}
+_STOPS: dict[str, Stop] = {"max_tokens": "length", "refusal": "refused"}
+_BROKEN = ("pause_turn", "schema_enforcement_failed")
 
 
 class _Usage(msgspec.Struct):
@@ -82,8 +78,8 @@ def _connect(settings: ModelSettings, key: str, http: "httpx2.AsyncClient") -> S
             ) as stream:
                 return _reply([msgspec.convert(event, _Event) async for event in stream])
         except anthropic.APIStatusError as error:
-            status = error.status_code if error.status_code != 200 else _STREAMED_ERRORS.get(error.type or "")
-            raise ServerSaid(status or 500, error.body or "", error.response.headers) from None
+            status = error.status_code if error.status_code != 200 else status_within({"type": error.type})
+            raise ServerSaid(status, error.body or "", error.response.headers) from None
         except anthropic.APIConnectionError as error:
             raise ConnectionError(str(error.__cause__ or error)) from None
 
@@ -132,17 +128,24 @@ def _turns(messages: Sequence[Message], images: Mapping[str, bytes]) -> list[dic
         if message.role == "tool":
             blocks = [{"type": "tool_result", "tool_use_id": message.call_id, "content": blocks or ""}]
         elif message.role == "assistant":
-            blocks += [
-                {"type": "tool_use", "id": call.id, "name": call.name, "input": as_object(call.arguments)}
-                for call in message.calls
-            ]
-            blocks = list(message.native) if message.native and blocks else blocks
+            blocks = _own_blocks(message, blocks)
         role = "assistant" if message.role == "assistant" else "user"
         if turns and turns[-1]["role"] == role:
             turns[-1]["content"] += blocks
         elif blocks:  # an empty turn would be refused
             turns.append({"role": role, "content": blocks})
     return turns
+
+
+def _own_blocks(message: Message, text: list[Block]) -> list[Block]:
+    """Signed thinking must come back in its place among the text and the calls."""
+    uses = [
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": as_object(call.arguments)}
+        for call in message.calls
+    ]
+    if not (isinstance(message.native, list) and (text or uses)):
+        return text + uses
+    return [uses.pop(0) if block["type"] == "tool_use" else block for block in message.native]
 
 
 def _reply(events: Sequence[_Event]) -> Reply:
@@ -168,6 +171,10 @@ def _reply(events: Sequence[_Event]) -> Reply:
         cache_write_tokens=written,
         output_tokens=counts["output_tokens"],
     )
+    if reason == "model_context_window_exceeded":
+        raise ContextOverflow("the reply reached the end of the model's context").billed(total)
+    if reason in _BROKEN:
+        raise senseless(f"it ended with {reason}").billed(total)
     return Reply(_message(starts, deltas), total, _STOPS.get(reason, "done"))
 
 
@@ -177,20 +184,18 @@ def _message(starts: Mapping[int, Block], deltas: Mapping[int, list[_Delta]]) ->
         written = "".join(delta.text + delta.thinking + delta.partial_json for delta in deltas[index])
         match block["type"]:
             case "text":
-                texts.append(text := (block.get("text") or "") + written)
+                texts.append(text := f"{block.get('text') or ''}{written}")
                 kept += [{"type": "text", "text": text}] if text.strip() else []
             case "thinking":
-                thoughts.append(text := (block.get("thinking") or "") + written)
+                thoughts.append(text := f"{block.get('thinking') or ''}{written}")
                 signature = "".join(delta.signature for delta in deltas[index]) or block.get("signature")
                 kept += [{"type": "thinking", "thinking": text, "signature": signature}] if signature else []
             case "redacted_thinking":
                 kept.append(block)
             case "tool_use":
                 arguments = written or encode(block.get("input") or {}).decode()
-                calls.append(call := ToolCall(str(block["id"]), str(block["name"]), arguments))
-                kept.append(
-                    {"type": "tool_use", "id": call.id, "name": call.name, "input": as_object(arguments)}
-                )
+                calls.append(ToolCall(str(block["id"]), str(block["name"]), arguments))
+                kept.append({"type": "tool_use"})
     while kept and kept[-1]["type"].endswith("thinking"):  # a turn that ends in thinking would be refused
         kept.pop()
     signed = any(block["type"].endswith("thinking") for block in kept)

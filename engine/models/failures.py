@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import Mapping
 
-from engine.models.keys import KEY_VARIABLES as KEY_VARIABLES
 from engine.models.keys import key_variable, without_key
 from engine.models.seam import ContextOverflow, Rejected, Unavailable
 from events.errors import Stopped
@@ -17,10 +16,6 @@ class Refusal(Rejected):
     """The provider's safety policy turned the request down."""
 
 
-class WrongSetting(Stopped):
-    """The model does not take one of the request's settings."""
-
-
 def _any_of(*patterns: str) -> re.Pattern[str]:
     return re.compile("|".join(patterns), re.IGNORECASE)
 
@@ -28,8 +23,8 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 # Providers give one status to unlike causes (Gemini's wrong key and Anthropic's empty account are both 400,
 # OpenAI's empty account is 429), so their words decide.
 _NO_CREDIT = _any_of(
-    "insufficient_quota|billing_(hard_limit|not_active|error|disabled)|credit balance|credits are depleted",
-    r"specified (\w+ )?API usage limits|spend(ing)?[ _](cap|limit)",
+    "insufficient_quota|billing_(hard_limit|not_active|error|disabled)|credit[ _]balance",
+    r"credits are depleted|specified (\w+ )?API usage limits|spend(ing)?[ _](cap|limit)",
     r"limit: 0\b|quotaId\W+\w+PerDay",
 )
 _WRONG_KEY = _any_of("API_KEY_INVALID|API key (not valid|expired)|invalid_api_key|FAILED_PRECONDITION")
@@ -50,6 +45,13 @@ _WRONG_SETTING = {
 _NO_TOOLS = _any_of("enable-auto-tool-choice|does not support tool|requires --jinja|provide a chat template")
 # A server may quote the request, and an agent's words in it must not stop the run.
 _QUOTED_REQUEST = re.compile(r"""["']input\\?["']:.*|input_value=.*""", re.DOTALL)
+_STATUSES = {
+    402: _any_of("billing|quota|credit"),
+    429: _any_of("rate_limit|too_many_requests|slow_down"),
+    401: _any_of("authentication|permission"),
+    503: _any_of("overloaded|unavailable"),
+    400: _any_of("invalid|image|policy|content_filter|context_length|mismatch"),
+}
 _RETRY_DELAY = re.compile(r'"retryDelay": ?"(\d{1,9}(?:\.\d+)?)s"')
 
 
@@ -59,7 +61,7 @@ def failure(
     """The error to raise. Its message never holds `key`."""
     body = " ".join(without_key(body, key).split())
     said, words = f"HTTP {status}: {body[:400]}", _QUOTED_REQUEST.sub("", body)[:4000]
-    variable = key_variable(settings.provider) or "the server's key"
+    variable = key_variable(settings.provider)
     if status == 408 or status >= 500:
         return Unavailable(said, retry_after(headers), suspect=status == 500)
     if status == 402 or _NO_CREDIT.search(words):
@@ -80,20 +82,33 @@ def failure(
         return ContextOverflow(said)
     for setting, pattern in _WRONG_SETTING.items():
         if pattern.search(words):
-            return WrongSetting(f"{settings.model} does not take this `{setting}`. Change it ({said}).")
+            return Stopped(f"{settings.model} does not take this `{setting}`. Change it ({said}).")
     if _NO_TOOLS.search(words):
-        return WrongSetting(
-            f"The server of {settings.model} is not set up for tool calls in a chat ({said})."
-        )
+        return Stopped(f"The server of {settings.model} is not set up for tool calls in a chat ({said}).")
     return Rejected(said)
 
 
+def senseless(cause: str) -> Unavailable:
+    return Unavailable(f"the server's answer makes no sense: {cause[:400]}", suspect=True)
+
+
+def status_within(error: object) -> int:
+    """The status for an error that came after HTTP 200. An unknown kind is the server's fault."""
+    fields = error if isinstance(error, dict) else {}
+    code, kind = (str(fields.get(name)) for name in ("code", "type"))
+    if re.fullmatch("[45][0-9][0-9]", code):
+        return int(code)
+    return next((status for status, words in _STATUSES.items() if words.search(f"{code} {kind}")), 500)
+
+
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The header's seconds, or the seconds until its date."""
-    text = headers.get("retry-after", "")
+    """The seconds that a header gives, or the seconds until its date."""
+    milliseconds, text = headers.get("retry-after-ms"), headers.get("retry-after", "")
     try:
-        wait = float(text)
-    except ValueError:
-        date = email.utils.parsedate_tz(text)
-        wait = email.utils.mktime_tz(date) - time.time() if date else math.nan
+        if date := email.utils.parsedate_tz(text):
+            wait = email.utils.mktime_tz(date) - time.time()
+        else:
+            wait = float(milliseconds) / 1000 if milliseconds else float(text)
+    except (ValueError, OverflowError):
+        return None
     return max(wait, 0.0) if math.isfinite(wait) else None

@@ -6,7 +6,10 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from engine.models.hosted import Hosted, Send, ServerSaid, as_object, open_hosted
+import msgspec
+
+from engine.models.failures import senseless
+from engine.models.hosted import Count, Hosted, Send, ServerSaid, as_object, open_hosted
 from engine.models.seam import Rejected, Reply, Request
 from events.catalog import encode
 from events.conversation import Message, Stop, ToolCall
@@ -23,9 +26,9 @@ Part = dict[str, Any]
 _BAD_CALLS = ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
 _REFUSALS = (
     *("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "ESCALATION"),
-    *("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION"),
+    *("IMAGE_SAFETY", "IMAGE_PROHIBITED_CONTENT", "IMAGE_RECITATION", "MODEL_ARMOR"),
 )
-_STOPS: dict[str, Stop] = {"STOP": "done", "MAX_TOKENS": "length"}
+_STOPS: dict[str, Stop] = {"STOP": "done", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 _STOPS |= dict.fromkeys(_BAD_CALLS, "done")
 _STOPS |= dict.fromkeys(_REFUSALS, "refused")
 
@@ -71,6 +74,7 @@ def _config(request: Request) -> dict[str, Any]:
         "system_instruction": "\n\n".join(m.text for m in request.messages if m.role == "system") or None,
         "max_output_tokens": request.max_tokens,
         "automatic_function_calling": {"disable": True},
+        "automatic_continuation": False,  # it would count the prompt once for each of its own requests
     }
     if request.tools:
         declared = [
@@ -80,9 +84,8 @@ def _config(request: Request) -> dict[str, Any]:
         config["tools"] = [{"function_declarations": declared}]
     if effort := request.settings.effort:
         # Gemini 2.5 takes a number of tokens, and later models take a level.
-        amount = (
-            {"thinking_budget": int(effort)} if effort.isdecimal() else {"thinking_level": effort.upper()}
-        )
+        is_number = effort.removeprefix("-").isdecimal()
+        amount = {"thinking_budget": int(effort)} if is_number else {"thinking_level": effort.upper()}
         config["thinking_config"] = {"include_thoughts": True, **amount}
     return config
 
@@ -117,31 +120,42 @@ def _contents(messages: Sequence[Message], images: Mapping[str, bytes]) -> list[
 
 def _own_parts(message: Message) -> list[Part]:
     """The parts as they came: a thought signature must return on the part that carried it."""
-    if message.native is not None:
+    if isinstance(message.native, list):
         return list(message.native)
     calls = [{"function_call": {"name": c.name, "args": as_object(c.arguments)}} for c in message.calls]
     return [{"text": message.text}, *calls] if message.text else calls
 
 
+class _Usage(msgspec.Struct):
+    prompt_token_count: Count = 0
+    tool_use_prompt_token_count: Count = 0
+    cached_content_token_count: Count = 0
+    candidates_token_count: Count = 0
+    thoughts_token_count: Count = 0
+
+
 def _reply(response: "types.GenerateContentResponse", place: int) -> Reply:
-    counts = response.usage_metadata
-    usage = Usage()
-    if counts:
-        usage = Usage(
-            input_tokens=(counts.prompt_token_count or 0) + (counts.tool_use_prompt_token_count or 0),
-            cache_read_tokens=counts.cached_content_token_count or 0,
-            output_tokens=(counts.candidates_token_count or 0) + (counts.thoughts_token_count or 0),
-        )
+    given = response.usage_metadata.model_dump(exclude_none=True) if response.usage_metadata else {}
+    counts = msgspec.convert(given, _Usage)
+    usage = Usage(
+        input_tokens=counts.prompt_token_count + counts.tool_use_prompt_token_count,
+        cache_read_tokens=counts.cached_content_token_count,
+        output_tokens=counts.candidates_token_count + counts.thoughts_token_count,
+    )
     if not response.candidates:
         if response.prompt_feedback and response.prompt_feedback.block_reason:
             return Reply(Message("assistant"), usage, "refused")
-        raise ValueError("it has no candidate")
+        raise senseless("it has no candidate").billed(usage)
     candidate = response.candidates[0]
     reason = candidate.finish_reason.value if candidate.finish_reason else "STOP"
     if reason == "MISSING_THOUGHT_SIGNATURE":
-        raise Rejected(reason)
+        raise Rejected(reason).billed(usage)
+    if reason == "PUP_LIMITED_DISABLED":
+        raise Stopped(
+            "Google has limited the key's account under its use policy. Use another, and run again."
+        )
     if reason not in _STOPS:
-        raise ValueError(f"it ended with {reason}")
+        raise senseless(f"it ended with {reason}").billed(usage)
     parts = [
         part
         for part in (candidate.content and candidate.content.parts) or ()

@@ -1,20 +1,20 @@
-"""What the providers' SDKs share. Each takes seconds to import, so it is loaded at its first request."""
+"""What the hosted models share. Each SDK takes seconds to import, so it is loaded at its first request."""
 
+import base64
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import anyio
 import msgspec
 from msgspec.structs import replace
 
-from engine.models.failures import Refusal, failure
+from engine.models.failures import failure, senseless
 from engine.models.keys import read_key, without_key
 from engine.models.seam import Reply, Request, Unavailable
 from events.catalog import encode
 from events.conversation import Message
-from events.event import Usage
 from events.log.blobs import Blobs
 from events.settings import ModelSettings
 
@@ -52,13 +52,9 @@ class Hosted:
         if self._send is None:
             async with self._loading:
                 self._send = self._send or await anyio.to_thread.run_sync(self._load)
-        names = {name for message in request.messages for name in message.images}
-        images = await anyio.to_thread.run_sync(self._read, names) if names else {}
+        images = await read_images(self._blobs, request.messages)
         started = time.monotonic()
-        try:
-            reply = await self._attempt(self._send, request, images)
-        except Refusal as refusal:
-            reply = Reply(Message("assistant", str(refusal)), Usage(), "refused")
+        reply = await self._attempt(self._send, request, images)
         return replace(reply, duration_s=time.monotonic() - started)
 
     def _load(self) -> Send:
@@ -68,9 +64,6 @@ class Hosted:
         self._stack.push_async_callback(http.aclose)
         # With no key an SDK would look for other credentials, and send them to `base_url`.
         return self._connect(self._settings, self._key or "none", http)
-
-    def _read(self, names: set[str]) -> dict[str, bytes]:
-        return {name: self._blobs.get(name) for name in names}
 
     async def _attempt(self, send: Send, request: Request, images: Mapping[str, bytes]) -> Reply:
         import httpx2
@@ -83,14 +76,22 @@ class Hosted:
             cause = without_key(str(error), self._key) or type(error).__name__
             raise Unavailable(f"its server cannot be reached: {cause}") from None
         except (ValueError, LookupError, RecursionError) as error:
-            cause = without_key(str(error), self._key)[:400]
-            raise Unavailable(f"the server's answer makes no sense: {cause}", suspect=True) from None
+            raise senseless(without_key(str(error), self._key)) from None
 
 
 @contextlib.asynccontextmanager
 async def open_hosted(connect: Connect, settings: ModelSettings, blobs: Blobs) -> AsyncIterator[Hosted]:
     async with contextlib.AsyncExitStack() as stack:
         yield Hosted(connect, settings, blobs, stack)
+
+
+async def read_images(blobs: Blobs, messages: Sequence[Message]) -> dict[str, bytes]:
+    names = {name for message in messages for name in message.images}
+    return await anyio.to_thread.run_sync(lambda: {name: blobs.get(name) for name in names}) if names else {}
+
+
+def data_url(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
 def as_object(arguments: str) -> dict[str, Any]:

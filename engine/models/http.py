@@ -2,21 +2,26 @@
 
 import contextlib
 import json
+import socket
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 
-from engine.models.failures import failure
+from engine.models.failures import failure, senseless, status_within
+from engine.models.keys import read_key, without_key
 from engine.models.seam import Unavailable
 from events.catalog import encode
 from events.settings import ModelSettings
 
 T = TypeVar("T")
 Answer = tuple[int, bytes, Mapping[str, str]]  # status, body and headers
+# A model may think for many minutes, and routers drop a connection that is silent for that long.
+KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1), (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)]
+IDLE_SECONDS = 4  # vLLM closes an idle connection after 5, and a request sent just then would fail
 
 
 class Connection:
@@ -25,10 +30,6 @@ class Connection:
         self._settings = settings
         self._key = key
         self._proxies = {url: proxy_for(url) for url in settings.urls}
-
-    async def post(self, url: str, path: str, body: object, answer: type[T]) -> T:
-        """One request to one of the settings' servers."""
-        return self.read(await self.exchange("POST", url, path, body), answer)
 
     async def exchange(self, method: str, url: str, path: str, body: object = None) -> Answer:
         data = None if body is None else encode(body)
@@ -47,7 +48,11 @@ class Connection:
         try:
             return _decode(data, answer)
         except (ValueError, RecursionError) as error:
-            raise Unavailable(f"the server's answer makes no sense: {error}", suspect=True) from None
+            raise senseless(without_key(str(error), self._key)) from None
+
+    def failure_within(self, error: object) -> Exception:
+        """For an error in the body of HTTP 200."""
+        return failure(self._settings, status_within(error), encode(error).decode(), {}, self._key)
 
 
 def _decode(data: bytes, answer: type[T]) -> T:
@@ -65,11 +70,19 @@ def proxy_for(url: str) -> str | None:
     return None if local else urllib.request.getproxies().get(parts.scheme)
 
 
+def _socket(address: tuple[Any, ...]) -> socket.socket:
+    made = socket.socket(*address[:3])
+    for option in KEEP_ALIVE:
+        made.setsockopt(*option)
+    return made
+
+
 @contextlib.asynccontextmanager
-async def connect(settings: ModelSettings, key: str) -> AsyncIterator[Connection]:
+async def connect(settings: ModelSettings) -> AsyncIterator[Connection]:
+    key = read_key(settings.provider)
     headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, socket_factory=_socket),
         headers=headers,
         timeout=aiohttp.ClientTimeout(total=None),  # `Caller` holds the deadline
         cookie_jar=aiohttp.DummyCookieJar(),

@@ -11,7 +11,7 @@ def key_variable(provider: str) -> str | None:
     """Of Google's two variables, its SDK prefers GOOGLE_API_KEY."""
     if provider == "google" and os.environ.get("GOOGLE_API_KEY", "").strip():
         return "GOOGLE_API_KEY"
-    return KEY_VARIABLES.get(provider)
+    return "VLLM_API_KEY" if provider == "vllm" else KEY_VARIABLES.get(provider)
 
 
 def read_key(provider: str) -> str:

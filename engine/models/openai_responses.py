@@ -1,6 +1,5 @@
 """OpenAI's Responses API, through its SDK. The provider stores nothing: reasoning comes back encrypted."""
 
-import base64
 import hashlib
 from collections.abc import Mapping, Sequence, Set
 from contextlib import AbstractAsyncContextManager
@@ -9,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from engine.models.hosted import Count, Hosted, Send, ServerSaid, open_hosted
+from engine.models.failures import status_within
+from engine.models.hosted import Count, Hosted, Send, ServerSaid, data_url, open_hosted
 from engine.models.seam import Reply, Request, Unavailable
-from events.conversation import Message, Stop, ToolCall
+from events.conversation import Message, ToolCall
 from events.event import Usage
 from events.log.blobs import Blobs
 from events.settings import ModelSettings
@@ -23,9 +23,6 @@ Item = dict[str, Any]
 _FEWEST_TOKENS = 16  # that `max_output_tokens` may be
 # Asked for until the server refuses them: some models have no reasoning, and some accounts get no summaries.
 _EXTRAS = ("include", "reasoning.summary")
-_INCOMPLETE: dict[str | None, Stop] = {"content_filter": "refused"}
-_STREAMED_ERRORS = {"rate_limit_exceeded": 429, "server_is_overloaded": 503, "slow_down": 503}
-_STREAMED_ERRORS |= {"server_error": 500, "": 500}
 
 
 class _Text(msgspec.Struct):
@@ -69,7 +66,7 @@ class _Event(msgspec.Struct):
     type: str
     item: Item | None = None
     response: _Response | None = None
-    code: str | None = None
+    code: str | int | None = None
     message: str | None = None
 
 
@@ -105,13 +102,13 @@ def _connect(settings: ModelSettings, key: str, http: "httpx2.AsyncClient") -> S
         except openai.APIConnectionError as error:
             raise ConnectionError(str(error.__cause__ or error)) from None
         except openai.APIError as error:
-            raise _streamed({"code": error.code, "message": error.message}) from None
+            raise _streamed(error.body) from None
 
     return send
 
 
-def _streamed(error: Item) -> ServerSaid:
-    return ServerSaid(_STREAMED_ERRORS.get(str(error.get("code") or ""), 400), error)
+def _streamed(error: object) -> ServerSaid:
+    return ServerSaid(status_within(error), error)
 
 
 def _body(request: Request, images: Mapping[str, bytes], extras: Set[str]) -> dict[str, Any]:
@@ -140,7 +137,7 @@ def _body(request: Request, images: Mapping[str, bytes], extras: Set[str]) -> di
 
 def _items(message: Message, images: Mapping[str, bytes]) -> list[Item]:
     if message.role == "assistant":
-        if message.native is not None:
+        if isinstance(message.native, list):
             return list(message.native)
         calls = [
             {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments}
@@ -148,11 +145,7 @@ def _items(message: Message, images: Mapping[str, bytes]) -> list[Item]:
         ]
         return [{"role": "assistant", "content": message.text}, *calls] if message.text else calls
     pictures = [
-        {
-            "type": "input_image",
-            "image_url": f"data:image/png;base64,{base64.b64encode(images[name]).decode()}",
-            "detail": "auto",
-        }
+        {"type": "input_image", "image_url": data_url(images[name]), "detail": "auto"}
         for name in message.images
     ]
     content = [{"type": "input_text", "text": message.text}, *pictures] if pictures else message.text
@@ -166,7 +159,7 @@ def _reply(events: Sequence[_Event]) -> Reply:
         if event.type == "error":
             raise _streamed({"code": event.code, "message": event.message})
         if event.response and event.type == "response.failed":
-            raise _streamed(event.response.error or {})
+            raise _streamed(event.response.error)
         if event.response and event.type in ("response.completed", "response.incomplete"):
             done = [one.item for one in events if one.item and one.type == "response.output_item.done"]
             return _finished(event.response, event.response.output or done, event.type.endswith("completed"))
@@ -177,6 +170,7 @@ def _finished(response: _Response, output: list[Item], complete: bool) -> Reply:
     items = msgspec.convert(output, list[_Item])
     said = [part for item in items if item.type == "message" for part in item.content or ()]
     thoughts = [p for item in items if item.type == "reasoning" for p in item.summary or item.content or ()]
+    calls = [item for item in items if item.type == "function_call"]
     # Reasoning would be refused with only its id, which nothing has stored, or with nothing after it.
     kept = [
         raw
@@ -189,7 +183,7 @@ def _finished(response: _Response, output: list[Item], complete: bool) -> Reply:
         "assistant",
         "\n\n".join(part.text or part.refusal for part in said),
         reasoning="\n\n".join(part.text for part in thoughts),
-        calls=tuple(ToolCall(i.call_id, i.name, i.arguments) for i in items if i.type == "function_call"),
+        calls=tuple(ToolCall(call.call_id, call.name, call.arguments or "{}") for call in calls),
         native=kept,
     )
     counts = response.usage or _Usage()
@@ -201,5 +195,6 @@ def _finished(response: _Response, output: list[Item], complete: bool) -> Reply:
         output_tokens=counts.output_tokens,
     )
     reason = response.incomplete_details.reason if response.incomplete_details else None
-    stop = "done" if complete else _INCOMPLETE.get(reason, "length")
-    return Reply(message, usage, "refused" if any(part.refusal for part in said) else stop)
+    if reason == "content_filter" or any(part.refusal for part in said):
+        return Reply(message, usage, "refused")
+    return Reply(message, usage, "done" if complete else "length")

@@ -62,7 +62,9 @@ class Outage:
         if failures > 1 and now - self._last_notice > 60:
             self._last_notice = now
             print(printable(f"Waiting for {model}, with the clocks stopped: {error}"), file=sys.stderr)
-        delay = max(error.retry_after or 0, min(0.125 * 2 ** min(failures, 8), max(2, waited / 8), 30))
+        # However short the patience, it has room for all of a request's strikes.
+        longest = min(max(2, waited / 8), 30, self._patience / 64)
+        delay = max(error.retry_after or 0, min(0.125 * 2 ** min(failures, 8), longest))
         if not error.suspect or error.retry_after:
             self._resume_at = max(self._resume_at, now + delay)
             return

@@ -7,44 +7,84 @@ import time
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from engine.budget import Budget
+from engine.models.failures import senseless
 from engine.models.keys import KEY_VARIABLES, read_key
 from engine.models.outage import Outage
 from engine.models.prices import cost_usd
-from engine.models.seam import Model, Reply, Request, Unavailable
+from engine.models.seam import Failed, Model, Reply, Request, Unavailable
+from events.catalog import encode
 from events.conversation import Message
 from events.errors import BadInput
+from events.event import Usage
 from events.log.blobs import Blobs
 from events.settings import ModelSettings, seconds
+
+EMPTY_RETRIES = 2  # a reply of no tokens is often a server's slip, and would end a rollout as finished
+DISCARDED = "discarded"  # the role on the bill of a reply that is not used
 
 
 class Caller:
     def __init__(self, model: Model, settings: ModelSettings, budget: Budget) -> None:
         self.model = model
+        self._settings = settings
         self._budget = budget
         self._timeout = seconds(settings.request_timeout)
-        canary = Request(settings=settings, messages=[Message("user", "Say OK.")], max_tokens=16)
-        self._outage = Outage(settings, lambda: self._once(canary, None))
+        self._outage = Outage(settings, self._try_server)
 
     async def reply(self, request: Request, role: str) -> Reply:
         """`duration_s` is the time of the request that succeeded: waits and retries are not in it."""
-        return await self._outage.endure(lambda: self._once(request, role))
+        reply = await self._outage.endure(lambda: self._once(request))
+        for _ in range(EMPTY_RETRIES):
+            if not _is_empty(reply):
+                break
+            await self._discard(reply.usage, "the reply was empty")
+            reply = await self._outage.endure(lambda: self._once(request))
+        return replace(reply, usage=self._priced(reply.usage, role))
 
-    async def _once(self, request: Request, role: str | None) -> Reply:
+    async def _try_server(self) -> None:
+        trial = Request(settings=self._settings, messages=[Message("user", "Say OK.")], max_tokens=16)
+        await self._discard((await self._once(trial)).usage, "a trial of a failing server")
+
+    async def _once(self, request: Request) -> Reply:
         async with self._budget:
             started = time.monotonic()
             try:
                 async with asyncio.timeout(self._timeout):
-                    reply = await self.model.reply(request)
+                    reply = _loggable(await self.model.reply(request))
             except TimeoutError:
                 raise Unavailable(f"no answer within `request_timeout`, {self._timeout:g} s") from None
-        name = request.settings.model or ""
-        usage = replace(reply.usage, role=role, model=name, cost_usd=cost_usd(name, reply.usage))
-        return replace(
-            reply, usage=usage, duration_s=round(reply.duration_s or time.monotonic() - started, 6)
-        )
+            except Failed as error:
+                if error.usage:
+                    await self._discard(error.usage, str(error))
+                raise
+        return replace(reply, duration_s=round(reply.duration_s or time.monotonic() - started, 6))
+
+    async def _discard(self, usage: Usage, reason: str) -> None:
+        if usage.input_tokens or usage.output_tokens:
+            await self._budget.charge(self._priced(usage, DISCARDED), reason)
+
+    def _priced(self, usage: Usage, role: str) -> Usage:
+        name = self._settings.model or ""
+        return replace(usage, role=role, model=name, cost_usd=cost_usd(name, usage))
+
+
+def _is_empty(reply: Reply) -> bool:
+    message = reply.message
+    return reply.stop == "done" and not (reply.usage.output_tokens or message.text or message.calls)
+
+
+def _loggable(reply: Reply) -> Reply:
+    """A prompt's digest packs what the provider wants back, and can hold no integer past 64 bits."""
+    if reply.message.native:
+        try:
+            msgspec.msgpack.encode(msgspec.json.decode(encode(reply.message.native)))
+        except (ValueError, OverflowError, RecursionError) as error:
+            raise senseless(str(error)).billed(reply.usage) from None
+    return reply
 
 
 def _identity(settings: ModelSettings) -> tuple[object, ...]:

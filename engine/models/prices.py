@@ -18,13 +18,14 @@ class _Rates(NamedTuple):
     fresh: float
     cache_read: float
     cache_write: float
+    hour_write: float
     output: float
 
 
-def cost_usd(model: str, usage: Usage) -> float | None:
+def cost_usd(model: str, usage: Usage, hour_writes: int = 0) -> float | None:
     """Of one request, whose length decides its tier. None when the price is unknown.
 
-    Models on one's own hardware cost nothing.
+    `hour_writes` of the tokens written to the cache stay for an hour. One's own hardware costs nothing.
     """
     if model.startswith(("local/", "vllm/")):
         return 0.0
@@ -36,6 +37,7 @@ def cost_usd(model: str, usage: Usage) -> float | None:
     rates = tiers[bisect.bisect_left(starts, prompt)]
     total = (prompt - cached) * rates.fresh + usage.output_tokens * rates.output
     total += usage.cache_read_tokens * rates.cache_read + usage.cache_write_tokens * rates.cache_write
+    total += min(hour_writes, usage.cache_write_tokens) * (rates.hour_write - rates.cache_write)
     return round(total, 12)
 
 
@@ -65,7 +67,7 @@ def _tariff(model: str, minute: int) -> tuple[list[int], list[_Rates]]:
     read, write = (
         price.input_mtok if own is None else own for own in (price.cache_read_mtok, price.cache_write_mtok)
     )
-    kinds = (price.input_mtok, read, write, price.output_mtok)
+    kinds = (price.input_mtok, read, write, price.cache_write_1h_mtok or write, price.output_mtok)
     starts = sorted({tier.start for kind in kinds if isinstance(kind, TieredPrices) for tier in kind.tiers})
     lengths = (0, *(start + 1 for start in starts))
     return starts, [_Rates(*(float(calc_unit_price(k, 1, n, 10**6)) for k in kinds)) for n in lengths]

@@ -8,7 +8,7 @@ model name or exhausted credit. Retries, prices and the cost cap belong to `Call
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 import msgspec
 
@@ -46,7 +46,15 @@ class Reply(msgspec.Struct, frozen=True):
     duration_s: float = 0.0
 
 
-class Unavailable(Exception):
+class Failed(Exception):
+    usage: Usage | None = None  # of a reply that came, and is paid for, but cannot be used
+
+    def billed(self, usage: Usage) -> Self:
+        self.usage = usage
+        return self
+
+
+class Unavailable(Failed):
     """Try again: an outage, a rate limit, a time-out, or an answer that makes no sense.
 
     `suspect` marks a failure that this very request might be causing, such as HTTP 500.
@@ -58,7 +66,7 @@ class Unavailable(Exception):
         self.suspect = suspect
 
 
-class Rejected(Exception):
+class Rejected(Failed):
     """This one request was refused, and would be again."""
 
 

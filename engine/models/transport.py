@@ -1,17 +1,12 @@
 """The HTTP client that the providers' SDKs are given."""
 
 import itertools
-import socket
 
 import httpx2
 
-from engine.models.http import proxy_for
+from engine.models.http import KEEP_ALIVE, proxy_for
 
 POOLS = 32  # a pool looks through all its connections at each request, so one large pool is quadratic
-# A model may think for many minutes, and routers drop a connection that is silent for that long.
-_KEEP_ALIVE = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
-if hasattr(socket, "TCP_KEEPIDLE"):
-    _KEEP_ALIVE.append((socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60))
 
 
 class _Pools(httpx2.AsyncBaseTransport):
@@ -28,7 +23,7 @@ class _Pools(httpx2.AsyncBaseTransport):
                 verify=self._tls,
                 limits=httpx2.Limits(max_connections=None, max_keepalive_connections=16),
                 proxy=proxy_for(str(request.url)),
-                socket_options=_KEEP_ALIVE,
+                socket_options=KEEP_ALIVE,
             )
         return await self._pools[turn].handle_async_request(request)
 

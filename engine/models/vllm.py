@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import os
 import shutil
 import socket
 from collections.abc import AsyncIterator, Sequence
@@ -20,13 +19,14 @@ from engine.models.outage import Outage
 from engine.models.seam import Rejected, Reply, Request, Unavailable, Weights
 from engine.models.vllm_adapters import Adapter, Adapters
 from engine.models.vllm_client import Server
-from events.errors import Stopped
+from events.errors import BadInput, Stopped
 from events.log.blobs import Blobs
 from events.settings import AgentSettings, ModelSettings, seconds
 from events.training import ProbeMade
 from projections.adapter import base_revision
 
 PROBE_TOLERANCE = 0.2  # of how far the probe moves the trainer's log-probabilities from the base model's
+COLDEST, HOTTEST = 0.01, 2  # vLLM raises a lower temperature without a word, and refuses a higher one
 
 
 class VllmModel:
@@ -96,7 +96,7 @@ class VllmModel:
             )
         if temperature != 1:
             # Near a temperature of zero the drawn token is all but certain, unless the values are raw.
-            certainty = [(await echo(probe.ids[:length], 0.01))[-1] for length in range(2, 10)]
+            certainty = [(await echo(probe.ids[:length], COLDEST))[-1] for length in range(2, 10)]
             if median(certainty) < -0.05:
                 raise Stopped(
                     f"{server.url} reports log-probabilities that ignore the temperature. "
@@ -133,12 +133,17 @@ async def _sample(
 
 @contextlib.asynccontextmanager
 async def open_model(settings: ModelSettings, blobs: Blobs, work: Path) -> AsyncIterator[VllmModel]:
-    shared = settings.adapter_folder if isinstance(settings, AgentSettings) else None
+    agent = settings if isinstance(settings, AgentSettings) else AgentSettings()
+    if not COLDEST <= agent.temperature <= HOTTEST:
+        raise BadInput(f"`agent.temperature` is {agent.temperature:g}. vLLM takes {COLDEST} to {HOTTEST}.")
     # The same name at each start of a run, so that what a crash left behind is cleared by the next.
     owner = f"{socket.gethostname()}:{work.absolute()}:{settings.model}:{settings.urls}"
-    folder = Path(shared or work).absolute() / f"adapters-{hashlib.sha256(owner.encode()).hexdigest()[:12]}"
+    folder = (
+        Path(agent.adapter_folder or work).absolute()
+        / f"adapters-{hashlib.sha256(owner.encode()).hexdigest()[:12]}"
+    )
     await anyio.to_thread.run_sync(shutil.rmtree, folder, True)
-    async with connect(settings, os.environ.get("VLLM_API_KEY", "").strip()) as connection:
+    async with connect(settings) as connection:
         servers = [Server(connection, url, settings.model_name) for url in settings.urls]
         model = await anyio.to_thread.run_sync(VllmModel, settings, servers, folder)
         try:

@@ -69,8 +69,8 @@ class Server:
                     break
                 self._holds.discard(adapter)  # the server was restarted
             return self._connection.read(answer, _Completion).choices[0]
-        except Unavailable as error:
-            if not error.suspect:
+        except (Unavailable, anyio.get_cancelled_exc_class()) as error:  # a server that hangs is timed out
+            if not (isinstance(error, Unavailable) and error.suspect):
                 self._failed_at, self._longest = time.monotonic(), 0
             raise
 
@@ -85,6 +85,8 @@ class Server:
             status, said = answer[0], " ".join(answer[1].decode(errors="replace").split())[:400]
             if status == 200 or "already been loaded" in said:
                 self._holds.add(adapter)
+            elif "EngineCore encountered an issue" in said:
+                raise Unavailable("its engine has died")
             elif status in (400, 404, 500):
                 raise Stopped(
                     f"{self.url} cannot load an adapter ({said}). Start it with `replica serve`, and "

@@ -55,6 +55,7 @@ def command(settings: Settings) -> tuple[dict[str, str], list[str]]:
             raise BadInput(f"`train.lora_rank` is {rank}, and vLLM serves {RANKS[-1]} at most.")
         flags["--max-lora-rank"] = min(allowed for allowed in RANKS if allowed >= rank)
         flags["--max-loras"] = ADAPTERS_AT_ONCE
+        flags["--api-server-count"] = 1  # data parallelism starts more, and then vLLM loads no adapters
         switches.append("--enable-lora")
         variables["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "1"
     given = [str(word) for flag in flags.items() if flag[1] is not None for word in flag]

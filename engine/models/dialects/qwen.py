@@ -70,16 +70,19 @@ def _parameters(body: str, known: dict[str, Any]) -> Iterator[tuple[str, str]]:
         return
     if not ((first := _FIRST_KEY.match(body)) and body.endswith("</parameter>")):
         raise ValueError("the parameters are not enclosed")
-    keys, start = [first[1]], first.end()
+    key, keys = first[1], {first[1]}
+    start = counted = first.end()
+    open_keys = open_calls = 0  # that the value quotes
     for tag in _NEXT_KEY.finditer(body):
-        value = body[start : tag.start()]
-        quoting = value.count("<parameter=") > value.count("</parameter>")
-        in_quoted_call = value.count("<function=") > value.count("</function>")
-        if tag[1] not in keys and (not quoting or (tag[1] in known and not in_quoted_call)):
-            yield keys[-1], value
-            keys.append(tag[1])
-            start = tag.end()
-    yield keys[-1], body[start : -len("</parameter>")]
+        piece, counted = body[counted : tag.start()], tag.start()
+        open_keys += piece.count("<parameter=") - piece.count("</parameter>")
+        open_calls += piece.count("<function=") - piece.count("</function>")
+        if tag[1] not in keys and (open_keys <= 0 or (tag[1] in known and open_calls <= 0)):
+            yield key, body[start : tag.start()]
+            keys.add(key := tag[1])
+            start = counted = tag.end()
+            open_keys = open_calls = 0
+    yield key, body[start : -len("</parameter>")]
 
 
 def _typed(value: str, schema: dict[str, Any]) -> Any:

@@ -5,11 +5,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import jinja2
 import msgspec
 from msgspec.structs import replace
 
 from engine.models.seam import ContextOverflow, Rejected, Reply, Request, Tool
 from events.conversation import Message, Tokens
+from events.errors import BadInput
 from events.event import Usage
 
 # The template is given numbered slots in place of texts, so it can neither rewrite nor obey them.
@@ -121,14 +123,19 @@ class Dialect:
         return frozenset(self._added[name] for name in names if name in self._added)
 
     def _render(self, messages: Sequence[tuple[str, str]], tools: Sequence[Tool] = ()) -> str:
-        return str(
-            self._tokenizer.apply_chat_template(
+        try:
+            frame: str = self._tokenizer.apply_chat_template(
                 [{"role": role, "content": content} for role, content in messages],
                 tools=[{"type": "function", "function": msgspec.to_builtins(tool)} for tool in tools] or None,
                 add_generation_prompt=True,
                 tokenize=False,
             )
-        )
+        except jinja2.TemplateError as error:
+            raise BadInput(
+                f"The chat template of {self._tokenizer.name_or_path} refuses the conversation ({error}). "
+                "Name a model whose template takes a system prompt, and several messages between replies."
+            ) from None
+        return frame
 
     def _ids(self, frame: str, texts: Sequence[str]) -> list[int]:
         """Only the frame's own markers become special tokens."""

@@ -1,3 +1,4 @@
+import copy
 import json
 import subprocess
 
@@ -11,6 +12,7 @@ from engine.models.dialects import Dialects
 from engine.models.dialects.qwen import UNREADABLE
 from engine.models.seam import Rejected, Request
 from events.conversation import Message
+from events.errors import BadInput
 from events.settings import ModelSettings
 from tests.tiny_models import QWEN_TAGS, SPECIAL, save_hybrid
 
@@ -189,6 +191,20 @@ def test_a_malformed_call_is_a_call_of_no_tool_and_never_a_final_answer(qwen, sa
 )
 def test_any_jumble_of_tags_gives_a_call_if_it_attempts_one(qwen, parts):
     assert bool(qwen.calls("".join(parts))) == bool({"<tool_call>", "<function=shell>"} & set(parts))
+
+
+def test_an_argument_that_quotes_ever_more_keys_is_read_in_one_pass(qwen):
+    """Counting the whole value again at each key would take minutes."""
+    value = "<parameter=a>" + "</parameter><parameter=b>" * 100_000
+    said = qwen.dialect._read(xml("shell", command=value), "", prompts.tools("shell"), 0)
+    assert json.loads(said.calls[0].arguments) == {"command": value}
+
+
+def test_a_template_that_refuses_the_conversation_is_bad_input(tokenizer):
+    strict = copy.deepcopy(tokenizer)
+    strict.chat_template = "{{ raise_exception('System role not supported') }}"
+    with pytest.raises(BadInput, match="System role not supported"):
+        Talk(strict, None).prompt()
 
 
 def test_a_call_counts_after_reasoning_that_is_never_closed_but_not_inside_closed_reasoning(qwen):

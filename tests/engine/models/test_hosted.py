@@ -8,11 +8,13 @@ import sys
 import threading
 
 import anyio
+import msgspec
 import pytest
 from msgspec.structs import replace
 
+from engine.models.failures import Refusal
 from engine.models.pool import open_models
-from engine.models.seam import Rejected, Unavailable
+from engine.models.seam import ContextOverflow, Rejected, Unavailable
 from events.conversation import Message, ToolCall
 from events.errors import BadInput, Stopped
 from events.log.blobs import Blobs
@@ -112,6 +114,32 @@ class Hosted(Conformance):
         assert not said.text.strip()
         await subject.reply([*OPENING, said, Message("user", "Answer, please.")])
         assert "Answer, please." in server.requests[-1].last
+
+    async def test_a_reply_of_no_tokens_is_asked_for_again_twice(self, subject, server):
+        for replies, text in (
+            ([say("", tokens=0)] * 2 + [say("Here.")], "Here."),
+            ([say("", tokens=0)] * 3, ""),
+        ):
+            server.scripts["m"] = lambda asked, left=replies: left.pop(0)
+            assert (await subject.caller.reply(subject.request(), "agent")).message.text == text
+            assert not replies
+
+    async def test_a_call_with_a_huge_number_never_breaks_the_next_prompts_digest(self, subject, server):
+        replies = [say("", shell("ls", timeout_ms=10**30), reasoning_content="Hm."), say("", shell("ls"))]
+        server.scripts["m"] = lambda asked: replies.pop(0)
+        said = logged((await subject.caller.reply(subject.request(), "agent")).message)
+        assert said.calls and msgspec.msgpack.encode(said)
+
+    async def test_a_count_of_tokens_that_cannot_be_is_an_outage(self, subject, server):
+        for count in (-1, 2**63):
+            server.scripts["m"] = lambda asked, count=count: say("Hi.", tokens=count)
+            with pytest.raises(Unavailable):
+                await subject.reply()
+
+    async def test_a_request_that_a_policy_blocks_is_a_refusal(self, subject, server):
+        server.scripts["m"] = lambda asked: error(400, "We limit access to this.", code="bio_policy")
+        with pytest.raises(Refusal):
+            await subject.reply()
 
     async def test_a_refusal_is_a_reply_and_is_billed(self, subject, server):
         server.scripts["m"] = lambda asked: say(None, refusal="No.")
@@ -220,10 +248,66 @@ class OpenAI(Hosted):
         "turn_tokens": error(400, "max_tokens is too large: 128000.", param="max_tokens"),
     }
 
+    async def test_a_conversation_goes_on_in_the_other_api(self, subject, server, tmp_path):
+        server.scripts["m"] = turns(say("Looking.", shell("ls"), reasoning_content="Hm."))
+        said = logged((await subject.reply()).message)
+        other = replace(subject.settings, api="chat" if self.api == "responses" else "responses")
+        async with open_models([other], subject.blobs, tmp_path) as models:
+            history = [*OPENING, said, Message("tool", "ok", call_id=said.calls[0].id)]
+            assert (await Subject(models[other], other, subject.blobs).reply(history)).message.text == "Done."
+
+    async def test_a_call_with_no_arguments_has_an_empty_object(self, subject, server):
+        server.scripts["m"] = lambda asked: say("", call("list_dir", ""))
+        assert (await subject.reply()).message.calls[0].arguments == "{}"
+
+    async def test_a_wait_in_milliseconds_is_the_one_that_counts(self, subject, server):
+        server.scripts["m"] = lambda asked: error(429, "Wait.", {"retry-after-ms": 250, "retry-after": 1})
+        with pytest.raises(Unavailable) as outage:
+            await subject.reply()
+        assert outage.value.retry_after == 0.25
+
 
 class TestChat(OpenAI):
     api = "chat"
     effort = '"reasoning_effort": "high"'
+
+    @pytest.mark.parametrize(
+        ("finish", "outcome"),
+        [("abort", Unavailable), ("error", Unavailable), ("model_context_window_exceeded", ContextOverflow)],
+    )
+    async def test_a_reply_that_the_server_broke_off_is_no_final_answer(
+        self, subject, server, finish, outcome
+    ):
+        server.scripts["m"] = lambda asked: say("I will", finish=finish)
+        with pytest.raises(outcome) as failure:
+            await subject.reply()
+        assert failure.value.usage.output_tokens == 10
+
+    @pytest.mark.parametrize(("finish", "stop"), [("repetition", "length"), ("content_filter", "refused")])
+    async def test_a_finish_with_no_message_and_no_counts_is_read(self, subject, server, finish, stop):
+        usage = {"prompt_tokens": None, "completion_tokens": None}
+        server.scripts["m"] = lambda asked: {"choices": [{"finish_reason": finish}], "usage": usage}
+        assert (await subject.reply()).stop == stop
+
+    @pytest.mark.parametrize(("code", "outcome"), [(429, Unavailable), (402, Stopped), (400, Rejected)])
+    async def test_an_error_after_http_200_counts_as_its_kind(self, subject, server, code, outcome):
+        fault = {"error": {"code": code, "message": f"Sorry, {KEY}."}}
+        for answer in (fault, {"choices": [{"message": {"content": "I will"}, **fault}]}):
+            server.scripts["m"] = lambda asked, answer=answer: answer
+            with pytest.raises(outcome, match=r"Sorry, \[key\]"):
+                await subject.reply()
+
+    async def test_signatures_go_back_and_writes_to_the_cache_are_counted(self, subject, server):
+        signed, details = {"google": {"thought_signature": SIGNATURE}}, [{"data": SIGNATURE}]
+        first = say("", shell("a"), shell("b") | {"extra_content": signed}, reasoning_details=details)
+        first["usage"]["prompt_tokens_details"] = {"cache_write_tokens": 30}
+        server.scripts["m"] = turns(first)
+        reply = await subject.reply()
+        assert reply.usage.cache_write_tokens == 30
+        await subject.reply([*OPENING, logged(reply.message)])
+        sent = server.requests[-1]["messages"][-1]
+        assert [made.get("extra_content") for made in sent["tool_calls"]] == [None, signed]
+        assert sent["reasoning_details"] == details
 
 
 class TestResponses(OpenAI):
@@ -246,7 +330,13 @@ class TestResponses(OpenAI):
 
     @pytest.mark.parametrize(
         ("code", "outcome"),
-        [("server_error", Unavailable), ("insufficient_quota", Stopped), ("invalid_image", Rejected)],
+        [
+            *((code, Unavailable) for code in ("server_error", "slow_down", "something_new", None, 502)),
+            *((code, Stopped) for code in ("insufficient_quota", "credit_balance_exhausted")),
+            ("invalid_image", Rejected),
+            ("context_length_exceeded", ContextOverflow),
+            ("misalignment_policy_violation", Refusal),
+        ],
     )
     async def test_an_error_within_the_stream_counts_as_its_kind(self, subject, server, code, outcome):
         fault = {"code": code, "message": "Sorry."}
@@ -258,10 +348,6 @@ class TestResponses(OpenAI):
             server.scripts["m"] = lambda asked, event=event: stream(event)
             with pytest.raises(outcome):
                 await subject.reply()
-
-    async def test_a_prompt_that_the_policy_blocks_is_a_refusal(self, subject, server):
-        server.scripts["m"] = lambda asked: error(400, "We limit access to this.", code="bio_policy")
-        assert (await subject.reply()).stop == "refused"
 
 
 class TestAnthropic(Hosted):
@@ -309,6 +395,18 @@ class TestAnthropic(Hosted):
             9,
         )
 
+    @pytest.mark.parametrize(
+        ("reason", "outcome"),
+        [("schema_enforcement_failed", Unavailable), ("model_context_window_exceeded", ContextOverflow)],
+    )
+    async def test_a_reply_that_is_not_whole_is_not_used(self, subject, server, reason, outcome):
+        start = {"type": "content_block_start", "content_block": {"type": "text", "text": 7}}
+        end = {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": 9}}
+        server.scripts["m"] = lambda asked: stream(start, end)
+        with pytest.raises(outcome) as failure:
+            await subject.reply()
+        assert failure.value.usage.output_tokens == 9
+
     async def test_a_stream_that_is_overloaded_or_breaks_off_is_an_outage(self, subject, server):
         start = {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": "Half"}}
         overloaded = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
@@ -341,6 +439,25 @@ class TestGemini(Hosted):
     async def test_a_blocked_prompt_is_a_refusal(self, subject, server):
         server.scripts["m"] = lambda asked: Http(200, '{"promptFeedback": {"blockReason": "SAFETY"}}')
         assert (await subject.reply()).stop == "refused"
+
+    @pytest.mark.parametrize(("reason", "stop"), [("MODEL_ARMOR", "refused"), ("CONTINUATION", "length")])
+    async def test_a_reply_that_is_stopped_takes_one_request(self, subject, server, reason, stop):
+        replies = [
+            say("More."),
+            Http(200, json.dumps({"candidates": [{"finishReason": reason, "continuationToken": SIGNATURE}]})),
+        ]
+        server.scripts["m"] = lambda asked: replies.pop()
+        assert ((await subject.reply()).stop, len(server.requests)) == (stop, 1)
+
+    async def test_an_account_that_google_has_limited_stops_the_run(self, subject, server):
+        limited = {"candidates": [{"finishReason": "PUP_LIMITED_DISABLED"}]}
+        server.scripts["m"] = lambda asked: Http(200, json.dumps(limited))
+        with pytest.raises(Stopped, match="account"):
+            await subject.reply()
+
+    async def test_an_effort_of_minus_one_is_a_budget(self, subject, server):
+        await subject.reply(settings=replace(subject.settings, effort="-1"))
+        assert -1 in server.requests[-1].raw["generationConfig"]["thinkingConfig"].values()
 
     async def test_a_calls_own_id_is_on_its_result(self, subject, server):
         part = {"functionCall": {"id": "f7", "name": "shell", "args": {}}, "thoughtSignature": SIGNATURE}

@@ -1,5 +1,4 @@
 import math
-import socket
 import threading
 
 import anyio
@@ -99,9 +98,7 @@ async def test_weights_that_were_cut_short_are_bad_input(tmp_path):
 
 
 def test_a_model_out_of_reach_is_named_in_one_sentence(lab):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        lab.env |= {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}", "HF_HOME": str(lab.folder)}
-        lab.config.write_text('agent.model = "local/no/such-model"\njudge.draws = 0\nsandbox.kind = "local"')
-        said = lab.run(status=2).stderr.splitlines()[-1]
+    lab.env |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(lab.folder)}
+    lab.config.write_text('agent.model = "local/no/such-model"\njudge.draws = 0\nsandbox.kind = "local"')
+    said = lab.run(status=2).stderr.splitlines()[-1]
     assert "no/such-model" in said and "network" in said

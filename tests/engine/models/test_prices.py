@@ -19,6 +19,14 @@ def test_every_listed_model_costs_what_the_library_says_on_both_sides_of_each_ti
             assert cost_usd(f"{provider}/{name}", Usage(**tokens)) == pytest.approx(float(right.total_price))
 
 
+def test_a_write_that_stays_for_an_hour_costs_what_the_library_says():
+    name, tokens = "claude-opus-4-7", {"input_tokens": 900, "cache_write_tokens": 300}
+    usage = genai_prices.Usage(**tokens, cache_write_1h_tokens=200)
+    right = float(genai_prices.calc_price(usage, name, provider_id="anthropic").total_price)
+    assert cost_usd(f"anthropic/{name}", Usage(**tokens), 200) == pytest.approx(right)
+    assert cost_usd(f"anthropic/{name}", Usage(**tokens)) < right
+
+
 def test_an_unlisted_model_has_no_price_and_ones_own_costs_nothing():
     usage = Usage(input_tokens=1000, output_tokens=10)
     assert [cost_usd(name, usage) for name in ("openai/ours", "vllm/gpt-5.5", "local/x")] == [None, 0, 0]

@@ -78,6 +78,17 @@ def test_at_the_cap_the_run_stops_with_every_answer_logged_and_a_higher_cap_resu
     assert lab.sql("SELECT count(*) FROM tool_calls WHERE NOT ok") == [(0,)]
 
 
+def test_replies_that_are_paid_for_and_not_used_are_on_the_bill(lab):
+    replies = [*[say("I will", finish="abort")] * 5, say("OK."), say("", tokens=0), say("Done.")]
+    lab.server.scripts["gpt-5.5"] = lambda asked: replies.pop(0)
+    lab.run("agent.model=openai/gpt-5.5", "agent.patience=20s", "judge.draws=0")
+    assert lab.server.requests[5].last == "Say OK."
+    bills = lab.sql("SELECT role, requests, output_tokens, round(cost_usd, 4) FROM costs ORDER BY role")
+    assert bills == [("agent", 1, 10, 0.0008), ("discarded", 7, 60, 0.0053)]
+    assert lab.column("SELECT text FROM turns") == ["Done."]
+    lab.cli("audit", lab.out)
+
+
 def test_an_unknown_price_shows_as_unknown_and_cannot_be_capped(lab):
     assert "openai/agent is unknown" in lab.run("max_cost_usd=5", status=2).stderr
     assert "cost      unknown" in lab.run().stdout

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from engine.models.pool import open_models
-from events.errors import Stopped
+from events.errors import BadInput, Stopped
 from events.log.blobs import Blobs
 from events.settings import AgentSettings
 from projections.adapter import read_info
@@ -109,6 +109,33 @@ class TestVllm(PolicyConformance):
                 tokens = await self.tokens(subject, key=f"rollout {min(there)}", weights="latest")
                 assert self.follows(subject, tokens, blob)
 
+    async def test_a_rollout_leaves_a_server_that_hangs(self, real, relay, tmp_path):
+        first, over = threading.Semaphore(1), threading.Event()
+
+        def hang_once(path, body):
+            return over.wait(120) and 503 if path == "/completions" and first.acquire(False) else None
+
+        with Relay(real.door) as other:
+            relay.meddle = other.meddle = hang_once
+            async with opened(real, tmp_path, relay, other) as subject:
+                async with anyio.create_task_group() as group:
+                    group.start_soon(subject.reply)
+                    while not relay.sent("/completions") + other.sent("/completions"):
+                        await anyio.sleep(0.01)
+                    group.cancel_scope.cancel()  # as `request_timeout` does
+                over.set()
+                await subject.reply()
+            assert len(relay.sent("/completions")) == len(other.sent("/completions")) == 1
+
+    async def test_an_engine_that_dies_while_it_loads_an_adapter_is_an_outage(
+        self, subject, real, relay, tmp_path, monkeypatch
+    ):
+        dead = b'{"error": {"message": "EngineCore encountered an issue. See stack trace (above)."}}'
+        with monkeypatch.context() as patch:
+            patch.setattr(relay, "ask", lambda path, body: (500, dead))
+            await subject.caller.model.serve(1, blob := make_adapter(real.model, tmp_path / "adapter", 1))
+        assert self.follows(subject, await self.tokens(subject, weights="latest"), blob)
+
     async def test_the_probe_passes_on_a_server_that_computes_what_the_trainer_does(self, subject, probe):
         await subject.caller.model.check(*probe, 0.7)
 
@@ -178,11 +205,25 @@ def test_three_steps_on_vllm_pass_the_audit_with_retraining(lab, real, relay):
     assert "identical adapter: 3" in lab.cli("audit", lab.out, "--retrain").stdout
 
 
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("temperature", "key", "said"),
+    [(2.5, "", "agent.temperature"), (0.001, "", "agent.temperature"), (1, "a\nb", "VLLM_API_KEY")],
+)
+async def test_what_no_server_would_take_is_refused_at_the_start(
+    tmp_path, monkeypatch, temperature, key, said
+):
+    monkeypatch.setenv("VLLM_API_KEY", key)
+    with pytest.raises(BadInput, match=said):
+        async with opened(SimpleNamespace(model=tmp_path), tmp_path, temperature=temperature):
+            pass
+
+
 def test_serve_prints_the_flags_that_the_configuration_needs(lab):
     changes = ("--set=train.lora_rank=100", "--vllm-args=--tensor-parallel-size 8", "--dry-run")
     words = shlex.split(lab.cli("serve", ROOT / "examples/faraday.toml", *changes).stdout)
     flags = dict(itertools.pairwise(words))
     assert (flags["serve"], flags["--host"], flags["--port"]) == ("Qwen/Qwen3.6-27B", "127.0.0.1", "8000")
     assert (flags["--max-model-len"], flags["--max-lora-rank"]) == ("131072", "128")
-    assert flags["--tensor-parallel-size"] == "8"
+    assert (flags["--tensor-parallel-size"], flags["--api-server-count"]) == ("8", "1")
     assert "starts a vllm/ model" in lab.cli("serve", lab.config, status=2).stderr
