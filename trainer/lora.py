@@ -1,4 +1,7 @@
-"""A frozen linear projection with a low-rank adapter."""
+"""A frozen linear projection with a low-rank adapter.
+
+In bf16, peft's layer keeps an fp32 copy of every projection's input for the backward pass. This one does not.
+"""
 
 from typing import Any
 

@@ -3,10 +3,12 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import msgspec
 import torch
 import transformers
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from events.errors import BadInput
@@ -30,13 +32,24 @@ class Blueprint(msgspec.Struct, frozen=True, kw_only=True):
     seed: int
 
 
+def pretrained(kind: Any, blueprint: Blueprint, **options: Any) -> Any:
+    """`kind` is one of transformers' Auto classes. No code that comes with a model is run, or asked about."""
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    name, revision = blueprint.model, hub_revision(blueprint.revision)
+    try:
+        return kind.from_pretrained(name, revision=revision, trust_remote_code=False, **options)
+    except (OSError, ValueError, SafetensorError) as error:
+        reason = " ".join(str(error).split())[:300]
+        raise BadInput(
+            f"The trainer cannot load {name}. Check that its files are in reach ({reason})"
+        ) from None
+
+
 class Network:
     def __init__(self, blueprint: Blueprint, device: torch.device) -> None:
         """The weights stay on the CPU until `Ranks.place` moves them."""
-        transformers.logging.disable_progress_bar()
-        transformers.logging.set_verbosity_error()
-        name, revision = blueprint.model, hub_revision(blueprint.revision)
-        whole = transformers.AutoConfig.from_pretrained(name, revision=revision)
+        name, whole = blueprint.model, pretrained(transformers.AutoConfig, blueprint)
         text = whole.get_text_config()
         if text.model_type not in FAMILIES or getattr(text, "sliding_window", None):
             raise BadInput(
@@ -44,8 +57,9 @@ class Network:
                 f"these kinds, with no sliding window: {', '.join(FAMILIES)}."
             )
         transformers.AttentionInterface.register("replica", attend)
-        model = transformers.AutoModelForCausalLM.from_pretrained(
-            name, revision=revision, dtype=getattr(torch, blueprint.dtype), attn_implementation="replica"
+        dtype = getattr(torch, blueprint.dtype)
+        model = pretrained(
+            transformers.AutoModelForCausalLM, blueprint, dtype=dtype, attn_implementation="replica"
         )
         self.blueprint, self.device, self.config = blueprint, device, model.config
         self.head: nn.Linear = model.eval().requires_grad_(False).get_output_embeddings()

@@ -10,9 +10,9 @@ from torch import Tensor
 from events.errors import Stopped
 from events.log.blobs import Blobs
 from events.training import ProbeMade
-from projections.adapter import hub_revision
 from trainer.checkpoint import to_bytes
 from trainer.head import score
+from trainer.network import pretrained
 from trainer.step import Learner
 
 RANK = 8
@@ -24,7 +24,7 @@ GROWTHS = 13  # a model that is near chance already may never shift that far
 def make_probe(learner: Learner, blobs: Blobs | None) -> ProbeMade | None:
     """Call it on a new learner, on every rank. Only the rank with the blobs gets the event."""
     network, info = learner.network, learner.network.info
-    tokenizer = transformers.AutoTokenizer.from_pretrained(info.model, revision=hub_revision(info.revision))
+    tokenizer = pretrained(transformers.AutoTokenizer, network.blueprint)
     ids = tokenizer.encode(Path(__file__).with_name("probe.txt").read_text(), add_special_tokens=False)[:128]
 
     def logprobs() -> Tensor:

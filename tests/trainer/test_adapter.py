@@ -54,3 +54,19 @@ def test_a_folders_revision_follows_its_weights_and_nothing_else(llama, tmp_path
         revision(tmp_path)
     with pytest.raises(BadInput, match="neither a folder nor a model"):
         revision(tmp_path / "absent")
+
+
+def test_weights_out_of_the_trainers_reach_are_bad_input(llama, tmp_path):
+    copy = shutil.copytree(llama, tmp_path / "model")
+    (copy / "model.safetensors").unlink()
+    with pytest.raises(BadInput, match="cannot load"):
+        make_learner(copy)
+
+
+def test_nobody_is_asked_to_run_code_that_comes_with_a_model(tmp_path, monkeypatch):
+    monkeypatch.setattr("builtins.input", lambda question: "y")
+    (tmp_path / "config.json").write_text('{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}')
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    with pytest.raises(BadInput, match="cannot load"):
+        make_learner(tmp_path)
+    assert not (tmp_path / "ran").exists()
