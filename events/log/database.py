@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import math
+import os
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ SCHEMA = Path(__file__).with_name("schema.sql")
 _EPOCH = datetime.datetime(1970, 1, 1)
 _as_json = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 MEMORY = "1GiB"  # of the writer, for its cache and for all the queries that go through it
+THREADS = 4  # DuckDB would start one for each core, and each needs 125 MB of that memory or more
 
 
 class Locked(Exception):
@@ -122,7 +124,7 @@ class WritableDatabase(Database):
 
     def __init__(self, folder: Path, views: Mapping[str, str]) -> None:
         # Small row groups keep a checkpoint from stalling commits for seconds.
-        options = "ROW_GROUP_SIZE 8192, STORAGE_VERSION 'v2.0.0'"
+        options = "ROW_GROUP_SIZE 4096, STORAGE_VERSION 'v2.0.0'"
         if not (folder / FILE).exists():
             partial = folder / f"{FILE}.partial"
             for stale in folder.glob(f"{partial.name}*"):
@@ -130,7 +132,8 @@ class WritableDatabase(Database):
             with _connect(partial, options) as connection:
                 connection.execute(f"{SCHEMA.read_text()} INSERT INTO format VALUES ({FORMAT})")
             partial.replace(folder / FILE)
-        super().__init__(folder, options, f"SET memory_limit = '{MEMORY}';")
+        threads = min(os.cpu_count() or 1, THREADS)
+        super().__init__(folder, options, f"SET memory_limit = '{MEMORY}'; SET threads = {threads};")
         self._changed = threading.Condition()
         run = self._connection.execute
         self._latest: dict[str, int] = dict(run("SELECT type, max(seq) FROM events GROUP BY 1").fetchall())

@@ -21,7 +21,7 @@ from events.log.wire import SOCKET
 
 E = TypeVar("E", bound=Event, covariant=True)
 T = TypeVar("T")
-PAGE = 16384
+PAGE_ROWS, PAGE_BYTES = 16384, 32 << 20
 
 
 class Record(NamedTuple, Generic[E]):
@@ -50,17 +50,18 @@ class Source:
         """`seq` and these columns of each row up to `last`, or that is there now, a page at a time."""
         end = self.head()[0] if last is None else last
 
-        def page(after: int) -> list[Sequence[Any]]:
-            if after >= end:
-                return []
-            where = f"seq > {after} AND seq <= {min(after + PAGE, end)}"
-            rows = self.query(f"SELECT seq, {columns} FROM events WHERE {where} ORDER BY seq").rows
-            return rows or page(self.query(f"SELECT min(seq) - 1 FROM events WHERE seq > {after}").rows[0][0])
+        def page(after: int, size: int) -> list[Sequence[Any]]:
+            while after < end:
+                where = f"seq > {after} AND seq <= {min(after + size, end)}"
+                if rows := self.query(f"SELECT seq, {columns} FROM events WHERE {where} ORDER BY seq").rows:
+                    return rows
+                ((after,),) = self.query(f"SELECT min(seq) - 1 FROM events WHERE seq > {after}").rows
+            return []
 
-        rows = page(after)
+        rows = page(after, PAGE_ROWS // 8)
         with ThreadPoolExecutor(1) as ahead:  # DuckDB reads the next page while the caller works on this one
             while rows:
-                coming = ahead.submit(page, rows[-1][0])
+                coming = ahead.submit(page, rows[-1][0], _page_size(rows))
                 yield from rows
                 rows = coming.result()
 
@@ -88,6 +89,13 @@ class Source:
 
     def events(self, *kinds: type[E], rollouts: Sequence[str] | None = None) -> list[E]:
         return [record.event for record in self.records(*kinds, rollouts=rollouts)]
+
+
+def _page_size(rows: Sequence[Sequence[Any]]) -> int:
+    """How many rows like these make a page. A turn with its token ids is fifty times a usual event."""
+    sample = rows[::13]
+    size = sum(len(value) for row in sample for value in row if isinstance(value, str)) // len(sample)
+    return max(1, min(PAGE_ROWS, PAGE_BYTES // (size + 1)))
 
 
 def type_names(kinds: Sequence[type[Event]]) -> list[str]:

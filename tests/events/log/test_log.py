@@ -6,7 +6,7 @@ import duckdb
 import pytest
 
 from events.errors import BadInput, Stopped
-from events.log import database, wire
+from events.log import database, reader, wire
 from events.log.chain import entry
 from events.log.client import Client, connect
 from events.log.reader import Reader
@@ -38,10 +38,10 @@ async def test_concurrent_appends_keep_their_order_and_share_commits(folder):
     async with open_log(folder, VIEWS) as log, anyio.create_task_group() as group:
         for index in range(2000):
             group.start_soon(log.append, note(index))
-    reader = Reader(folder)
-    assert notes(reader) == [str(index) for index in range(2000)]
-    assert reader.query("SELECT count(DISTINCT time) FROM events").rows[0][0] < 500
-    assert audit(reader).ok
+    stored = Reader(folder)
+    assert notes(stored) == [str(index) for index in range(2000)]
+    assert stored.query("SELECT count(DISTINCT time) FROM events").rows[0][0] < 500
+    assert audit(stored).ok
 
 
 @pytest.mark.anyio
@@ -164,6 +164,24 @@ def test_a_query_that_runs_out_of_memory_costs_no_append(folder, monkeypatch):
             count += 1
         assert done.is_set()
         assert writer.query("SELECT count(*) FROM events").rows == [[count + 1]]
+
+
+def test_a_machine_with_many_cores_does_not_spread_the_writers_memory_thin(folder, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 192)
+    with open_writer(folder, VIEWS) as writer:
+        assert writer.query("SELECT current_setting('threads')").rows == [[4]]
+
+
+def test_large_events_are_read_in_short_pages(folder, monkeypatch):
+    monkeypatch.setattr(reader, "PAGE_ROWS", 80)
+    monkeypatch.setattr(reader, "PAGE_BYTES", 100_000)
+    with open_writer(folder, VIEWS) as writer:
+        writer.append(*(note("x" * 20_000) for _ in range(100)))
+        pages = []
+        query = writer.query
+        monkeypatch.setattr(writer, "query", lambda sql: pages.append(query(sql)) or pages[-1])
+        assert [row[0] for row in writer.scan("data", after=1)] == list(range(2, 102))
+    assert max(len(page.rows) for page in pages) == 10
 
 
 def test_a_log_of_a_newer_format_is_refused_by_name(folder):
