@@ -117,6 +117,14 @@ def run(args: Args) -> int:
     return int(facts["unscored"] > 0 and not facts["scored"])
 
 
+@command("examples", path("--out", "a new folder; left out: examples", default="examples"))
+def examples(args: Args) -> None:
+    """Copy out the example configurations, to run or to start from."""
+    from engine.examples import copy_examples
+
+    show(copy_examples(args.out))
+
+
 @command("status", RUN, formats("text", "json"))
 def status(args: Args) -> None:
     """Progress, rewards, failures, tokens and cost."""
@@ -438,10 +446,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except ModuleNotFoundError as error:
-        return fail(
-            f"{error.name} is not installed. In a checkout, use `./replica`, which installs it.",
-            2,
-        )
+        return fail(f"{sys.executable} has no `{error.name}`. Install Replica as its README says.", 2)
     except (BadInput, Stopped, OSError) as error:
         return fail(str(error), 1 if isinstance(error, Stopped) else 2)
     except KeyboardInterrupt:

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import anyio
@@ -22,7 +23,7 @@ from engine.tasks import Task, held_out, read_tasks, select
 from engine.training import Training, check_servers
 from engine.versions import versions
 from engine.workers import Workers, open_local_workers
-from events.errors import BadInput, Stopped
+from events.errors import BadInput, Stopped, missing_extra
 from events.event import Event
 from events.log.reader import Reader
 from events.log.seam import Log, open_log
@@ -30,7 +31,6 @@ from events.run import FORMAT, RunFinished, RunStarted, RunStopped
 from events.settings import ModelSettings, Settings
 from events.task import TaskAdded
 from events.training import AdapterAdopted, ProbeMade
-from projections import tensorboard
 from projections.ledger import Ledger
 from projections.stages import all_stages
 from projections.views import VIEWS
@@ -48,8 +48,8 @@ class Run:
         self.test_tasks: list[Task] = max((held_out(every_task, stage) for stage in stages), key=len)
         self.texts = templates(settings)
         Listed.of(settings.sandbox.allow_hosts)
-        if settings.train and settings.train.tensorboard:
-            tensorboard.check_installed()
+        if settings.train and settings.train.tensorboard and not find_spec("tensorboardX"):
+            raise missing_extra("`train.tensorboard`", "tensorboard", "tensorboardX")
         first = self.tasks[0]
         blank = TaskAdded(
             task_id=first.id, version=0, info=first.info, caption=first.caption, paper="", gold=""
@@ -64,6 +64,8 @@ class Run:
             self.tables += tables
 
     def go(self) -> None:
+        if self.settings.cluster and not find_spec("ray"):
+            raise missing_extra("Every node of a [cluster]", "ray", "ray")
         for table in self.tables:
             check_key(table)
         launch(self._in_log)

@@ -12,7 +12,6 @@ _PACKAGES = (
     "msgspec",
     "torch",
     "transformers",
-    "peft",
     "openai",
     "anthropic",
     "google-genai",

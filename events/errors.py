@@ -7,3 +7,7 @@ class BadInput(Exception):
 
 class Stopped(Exception):
     """The work cannot go on, and nothing is lost. The command exits with status 1."""
+
+
+def missing_extra(user: str, extra: str, package: str) -> BadInput:
+    return BadInput(f"{user} needs the `{extra}` extra, which is not installed. Run: pip install {package}")

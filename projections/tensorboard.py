@@ -1,23 +1,15 @@
 """The steps' metrics as a TensorBoard event file."""
 
-import importlib.util
 from collections.abc import Iterable
 from pathlib import Path
 
-from events.errors import BadInput
 from events.training import StepSkipped, StepTaken
-
-
-def check_installed() -> None:
-    if importlib.util.find_spec("tensorboardX") is None:
-        raise BadInput('`train.tensorboard` needs an extra. In the checkout: pip install ".[tensorboard]"')
 
 
 class Mirror:
     """It starts by writing the log's steps afresh, so the folder never holds a step twice or lacks one."""
 
     def __init__(self, folder: Path, steps: Iterable[StepTaken | StepSkipped]) -> None:
-        check_installed()
         for stale in folder.glob("events.out.tfevents.*"):
             stale.unlink()
         from tensorboardX import SummaryWriter

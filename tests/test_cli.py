@@ -5,6 +5,10 @@ import subprocess
 import sys
 import threading
 
+import pytest
+
+import cli
+from events.errors import BadInput
 from tests.lab import ROOT
 from tests.scripted import say, shell, turns
 
@@ -83,3 +87,29 @@ def test_reading_a_run_and_the_loop_load_no_heavy_package():
     code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert not {"torch", "transformers", "pydantic", "openai", "anthropic", "ray", "tokenizers"} & set(loaded)
+
+
+def test_the_examples_are_copied_out_and_find_their_tasks(lab):
+    assert "examples/hosted.toml" in lab.cli("examples").stdout
+    for name in ("hosted", "codex-tool", "learn"):
+        assert "rollout" in lab.cli("run", f"examples/{name}.toml", "--dry-run").stdout
+    assert "not empty" in lab.cli("examples", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("extra", "arguments"),
+    [
+        ("ray", ["run", "eval.toml", "--set=cluster.address=auto"]),
+        ("tensorboard", ["run", ROOT / "examples/learn.toml", "--set=train.tensorboard=true"]),
+        ("vllm", ["serve", ROOT / "examples/faraday.toml"]),
+    ],
+)
+def test_a_command_that_needs_a_missing_extra_names_it(lab, monkeypatch, extra, arguments):
+    monkeypatch.chdir(lab.folder)
+    monkeypatch.setattr("shutil.which", lambda *args, **options: None)
+    for package in ("ray", "tensorboardX"):
+        monkeypatch.setitem(sys.modules, package, None)
+    args = cli.parser().parse_args(map(str, arguments))
+    with pytest.raises(BadInput, match=f"`{extra}` extra"):
+        args.function(args)
+    assert not (lab.folder / "runs").exists()

@@ -1,21 +1,34 @@
 import shutil
 import subprocess
 import sys
-import zipfile
+import sysconfig
+import venv
 
 from tests.lab import ROOT
+from tests.scripted import say, shell, turns
 
-PACKAGES = ("events", "projections", "engine", "trainer", "taskgen")
+PACKAGES = ("events", "projections", "engine", "trainer", "taskgen", "examples")
 
 
-def test_the_wheel_holds_every_prompt_query_page_and_example_task(tmp_path):
-    source = tmp_path / "source"
+def test_an_installed_wheel_holds_every_file_and_completes_a_run(lab, tmp_path_factory):
+    source, home = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("venv")
     for name in PACKAGES:
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
     shutil.copy(ROOT / "cli.py", source)
-    wanted = {str(path.relative_to(source)) for path in source.rglob("*") if path.is_file()}
+    wanted = [path.relative_to(source) for path in source.rglob("*") if path.is_file()]
     shutil.copy(ROOT / "pyproject.toml", source)
-    build = ["wheel", "--quiet", "--no-deps", "--no-index", "--no-build-isolation", "-w", tmp_path, source]
-    subprocess.run([sys.executable, "-m", "pip", *build], check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert wanted - set(wheel.namelist()) == set()
+    pip, offline = [sys.executable, "-m", "pip", "--quiet"], ["--no-deps", "--no-index"]
+    subprocess.run([*pip, "wheel", *offline, "--no-build-isolation", "-w", source, source], check=True)
+    venv.create(home, symlinks=True)
+    install = ["--python", home / "bin/python", "install", *offline, "--no-compile", *source.glob("*.whl")]
+    subprocess.run([*pip, *install], check=True)
+    (packages,) = home.glob("lib/*/site-packages")
+    assert [path for path in wanted if not (packages / path).exists()] == []
+
+    # This lends it our dependencies, without the hook that leads to the checkout.
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    lab.server.scripts["agent"] = turns(say("", shell("find /opt/replica -name '*.pth' -o -name gold.png")))
+    subprocess.run([home / "bin/replica", *lab.run_args()], cwd=lab.folder, env=lab.env, check=True)
+    assert lab.column("SELECT reward FROM rollouts") == [0.5]
+    (found,) = lab.column("SELECT output FROM tool_calls")
+    assert ("dependencies.pth" in found, "gold.png" in found) == (True, False)

@@ -1,7 +1,6 @@
 """Rollout workers on the nodes of a Ray cluster. They run the engine's own code and append to the one log."""
 
 import contextlib
-import importlib.util
 from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import anyio
 from engine.budget import Budget
 from engine.models.pool import open_models
 from engine.workers import Workers
-from events.errors import BadInput
 from events.log.seam import Log
 from events.settings import ModelSettings, Settings
 
@@ -19,8 +17,6 @@ from events.settings import ModelSettings, Settings
 async def open_cluster(
     settings: Settings, tables: Iterable[ModelSettings], log: Log, work: Path, hidden: Sequence[Path]
 ) -> AsyncIterator[Workers]:
-    if not importlib.util.find_spec("ray"):
-        raise BadInput('[cluster] needs the `ray` extra, on every node: pip install ".[ray]".')
     from engine.cluster.fleet import Fleet, connected
 
     work.mkdir(mode=0o700, exist_ok=True)

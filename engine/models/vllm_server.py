@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from engine.config import model_tables
-from events.errors import BadInput
+from events.errors import BadInput, missing_extra
 from events.log.reader import Reader
 from events.settings import Settings
 from projections.ledger import Ledger
@@ -28,7 +28,7 @@ def serve(settings: Settings, extra_args: Sequence[str], dry_run: bool) -> None:
         print(*(f"{name}={value}" for name, value in variables.items()), shlex.join(["vllm", *arguments]))
         return
     if not (program := shutil.which("vllm", path=Path(sys.executable).parent) or shutil.which("vllm")):
-        raise BadInput('vLLM is not installed. In the checkout, run: pip install ".[vllm]"')
+        raise missing_extra("`replica serve`", "vllm", "vllm")
     os.execve(program, [program, *arguments], os.environ | variables)
 
 

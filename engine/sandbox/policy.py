@@ -16,7 +16,7 @@ _GATEWAY_FOLDER = "/run/replica/gateway"
 _MEMORY_EACH = 64 << 20  # an idle sandbox takes 2 MiB, and a Python with numpy loaded about this
 _FILES_EACH = 4  # the guest, the gateway, the model, and one that passes through
 _SPARE_USER = 64377  # in the range that distributions give to nobody
-_PRODUCT = ("cli.py", "events", "projections", "engine", "trainer", "taskgen")
+_PRODUCT = ("cli.py", "events", "projections", "engine", "trainer", "taskgen", "examples")
 _THREADS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "RAYON")
 _ENVIRONMENT = {
     "USER": "agent",
