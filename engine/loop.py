@@ -12,7 +12,7 @@ from engine.actor import Actor
 from engine.harness import Answer, Brief
 from engine.models.failures import Refusal
 from engine.models.seam import ContextOverflow, Rejected, Request, Tool
-from engine.sandbox.seam import Result, Sandbox
+from engine.sandbox.seam import Result, Sandbox, WorkspaceLost
 from events.conversation import EndReason, ToolCall
 from projections.conversation import AwaitJob, CallTools, End, Remind, Sample, next_action
 from projections.trace import clip
@@ -106,9 +106,12 @@ async def _call_all(
     if len(calls) == 1:  # the usual case, and a task group costs as much as the call
         await answer(*next(iter(calls.items())))
         return
-    async with anyio.create_task_group() as group:
-        for position, call in calls.items():
-            group.start_soon(answer, position, call)
+    try:
+        async with anyio.create_task_group() as group:
+            for position, call in calls.items():
+                group.start_soon(answer, position, call)
+    except* WorkspaceLost as lost:
+        raise lost.exceptions[0] from None
 
 
 def _check(answer: Answer, call: ToolCall) -> Result:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterable
+from pathlib import Path
 
 import anyio
 from msgspec.structs import replace
@@ -18,11 +19,7 @@ from events.workspace import File, read_manifest
 from projections.pruning import KINDS, Holdings
 
 PAGE = 100_000
-# Of a conversation's many events, only the few with images name a blob.
-_NEWS = (
-    "SELECT epoch(time), data FROM events WHERE seq > ? AND seq <= ? AND list_contains(?, type) "
-    "AND (NOT list_contains(?, type) OR contains(data::VARCHAR, '\"images\":[')) ORDER BY seq"
-)
+_NEWS = Path(__file__).with_suffix(".sql").read_text("utf-8")
 
 
 class Pruner:

@@ -1,5 +1,7 @@
 """What may change when a run goes on, and whether anything is left to do."""
 
+from pathlib import Path
+
 import msgspec
 
 from engine.config import flatten
@@ -18,13 +20,7 @@ _EVALUATION = (
     "sandbox.network",
 )
 _JUDGED = ("judge.model", "judge.harness", "judge.prompt", "judge.credit", "judge.command", "judge.effort")
-
-
-_PRODUCTIVE = """
-    SELECT role FROM events WHERE output_tokens > 0 AND role <> 'judge'
-    UNION SELECT 'agent' FROM events WHERE type IN ('turn_taken', 'workspace_saved')
-    UNION SELECT 'judge' FROM judge_draws WHERE judge = 'main' AND score IS NOT NULL
-"""
+_PRODUCTIVE = Path(__file__).with_name("productive_roles.sql").read_text("utf-8")
 
 
 async def check_changes(log: Log, ledger: Ledger, settings: Settings, texts: dict[str, str]) -> None:

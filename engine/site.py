@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import resource
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,8 +58,6 @@ async def open_site(
     settings: Settings, tables: Iterable[ModelSettings], log: Log, work: Path, hidden: Sequence[Path]
 ) -> AsyncIterator[Site]:
     """`hidden` are folders that no sandbox may see, wherever they lie."""
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     work.mkdir(mode=0o700, parents=True, exist_ok=True)
     budget = await Budget.of(log, settings.max_cost_usd)
     async with (

@@ -15,6 +15,8 @@ def status(source: Source, live: bool) -> dict[str, Any]:
     costs = [role["cost_usd"] for role in facts["roles"]]
     return facts | {
         "state": state,
+        # A run that was narrowed before it finished has plans that it never began.
+        "planned": facts["rollouts" if state == "finished" else "planned"],
         "stop_reason": facts["stop_reason"] if state == "stopped" else None,
         "cost_usd": None if None in costs else sum(costs),
     }

@@ -28,7 +28,7 @@ def fill(template: str, where: str, /, **values: object) -> str:
     """Render a template that a user or a model wrote."""
     try:
         return _compile(template).render(values).strip()
-    except jinja2.TemplateError as error:
+    except Exception as error:  # noqa: BLE001 - a template is a program, and may raise anything
         raise BadInput(f"{where} cannot be filled in: {error}. It may use: {', '.join(values)}.") from None
 
 

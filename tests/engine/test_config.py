@@ -84,9 +84,10 @@ def test_stages_build_on_each_other_and_cannot_change_what_is_fixed(lab):
             load_settings(lab.config)
 
 
-def test_a_placeholder_with_no_value_is_an_error_before_any_work(lab):
-    (lab.folder / "mine.md").write_text("Draw {{ captoin }}.")
-    assert "captoin" in lab.run("agent.task_prompt=mine.md", status=2).stderr
+@pytest.mark.parametrize(("value", "cause"), [("captoin", "captoin"), ("caption / 2", "unsupported operand")])
+def test_a_prompt_that_cannot_be_filled_in_is_an_error_before_any_work(lab, value, cause):
+    (lab.folder / "mine.md").write_text(f"Draw {{{{ {value} }}}}.")
+    assert cause in lab.run("agent.task_prompt=mine.md", status=2).stderr
     assert not lab.out.exists()
 
 

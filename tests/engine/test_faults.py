@@ -97,7 +97,7 @@ def test_a_server_that_stays_down_stops_the_run_and_blames_no_rollout(lab):
 
 def test_a_request_that_always_breaks_a_healthy_server_ends_only_its_own_rollout(lab):
     lab.server.scripts["agent"] = lambda asked: Http(500) if asked.turn else say("", shell("true"))
-    lab.run("agent.patience=2m")
+    lab.run("agent.patience=20s")
     assert lab.sql("SELECT end_reason, reward FROM rollouts") == [("inference_error", 0.5)]
 
 

@@ -15,6 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, rule
 from engine import placement, workspace
 from engine.config import load_settings
 from engine.run import Run
+from engine.sandbox.seam import WorkspaceLost
 from events.errors import Stopped
 from events.log.reader import Reader
 from events.log.writer import Writer
@@ -187,3 +188,16 @@ def test_draws_that_are_done_are_not_asked_for_again(lab):
     lab.run("judge.draws=2")
     assert (len(lab.server.asked("agent")), len(lab.server.asked("judge"))) == (2, 3)
     assert lab.column("SELECT score FROM judge_draws") == [0.5, 0.5]
+
+
+def test_a_workspace_lost_under_calls_side_by_side_starts_a_new_attempt(lab, monkeypatch):
+    def answer(name, arguments):
+        if sandboxes.runs.total() <= 2:
+            raise WorkspaceLost("gone")
+        return "ran"
+
+    sandboxes = MemorySandboxes(answer)
+    monkeypatch.setattr(placement, "open_sandboxes", sandboxes.open_sandboxes)
+    lab.server.scripts["agent"] = turns(say("", shell("1"), shell("2")))
+    Run(load_settings(lab.config), lab.out).go()
+    assert lab.sql("SELECT attempt, reward FROM rollouts") == [(2, 0.5)]

@@ -199,7 +199,7 @@ def test_a_server_with_no_tool_calls_stops_the_run_and_narrowing_then_counts(lab
     lab.server.scripts["agent"] = lambda asked: Http(400, "auto requires --enable-auto-tool-choice")
     assert "tool calls" in lab.run("concurrency=1", status=1).stderr
     lab.server.scripts["agent"] = script
-    lab.run("limit=1")
+    assert "1 of 1 planned" in lab.run("limit=1").stdout
     assert lab.sql("SELECT task_id, end_reason FROM rollouts") == [("one", "finished")]
 
 
