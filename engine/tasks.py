@@ -2,7 +2,6 @@
 
 import fnmatch
 import hashlib
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -54,17 +53,17 @@ def paper_key(paper: str) -> str:
     return tidy(paper).casefold().removesuffix(".pdf")
 
 
-def split_named(text: str, where: object) -> str:
-    split = tidy(unicodedata.normalize("NFKC", text)).lower()
-    if not re.fullmatch(r"[\w -]*", split):
-        raise BadInput(f"{where}: the split is {text!r}. Write a word, such as train or test.")
-    return split or "train"
+def split_key(split: str) -> str:
+    """A split's name, however it was typed."""
+    return tidy(unicodedata.normalize("NFKC", split)).lower()
 
 
-def _own_files(folder: Path) -> dict[str, str]:
-    """The name of each of a task's files that is there, and the name that it should have."""
-    meant = {path.name: path.name.lower().removesuffix(".txt") for path in folder.glob("*")}
-    return {name: right for name, right in meant.items() if right in (*FILES, "rubric.md")}
+def _saved_as(folder: Path, name: str) -> Path | None:
+    """The file of this name, or else one that differs by letter case or by the .txt that editors add."""
+    if (folder / name).is_file():
+        return folder / name
+    alike = (path for path in folder.iterdir() if path.name.lower() in (name, f"{name}.txt"))
+    return min(filter(Path.is_file, alike), default=None)
 
 
 def task_folders(folder: Path) -> list[Path]:
@@ -74,7 +73,7 @@ def task_folders(folder: Path) -> list[Path]:
     if (folder / "task.toml").is_file():
         return [folder]
     visible = (path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "__MACOSX")))
-    if not (found := [path for path in visible if _own_files(path)]):
+    if not (found := [path for path in visible if any((path / name).exists() for name in FILES)]):
         raise BadInput(f"{folder} holds no task. Make some with `replica tasks make`.")
     return found
 
@@ -83,23 +82,22 @@ def read_info(folder: Path) -> TaskInfo:
     path = folder / "task.toml"
     info = convert(read_toml(path), TaskInfo, path)
     topic = tidy(info.topic or "") or None
-    return replace(info, paper=tidy(info.paper), topic=topic, split=split_named(info.split, path))
+    return replace(info, paper=tidy(info.paper), topic=topic, split=split_key(info.split) or "train")
 
 
 def read_task(folder: Path) -> Task:
-    for name, right in _own_files(folder).items():
-        if not (folder / right).exists() and name != right:
-            raise BadInput(f"{folder / name} would not be read. Name it {right}.")
     for name in FILES:
-        if not (folder / name).is_file():
+        if not (saved := _saved_as(folder, name)):
             raise BadInput(f"{folder / name} is missing. A task needs {', '.join(FILES)}.")
+        if saved.name != name:
+            raise BadInput(f"{saved} would not be read. Name it {name}.")
     for name, mark, kind in (("paper.pdf", b"%PDF-", "PDF"), ("gold.png", b"\x89PNG\r\n", "PNG")):
         with (folder / name).open("rb") as file:
             if mark not in file.read(1024):
                 raise BadInput(f"{folder / name} is not a {kind} file. Save it as one.")
     if not (caption := read_text(folder / "caption.md").strip()):
         raise BadInput(f"{folder / 'caption.md'} is empty. Put the figure's caption in it.")
-    rubric = read_text(folder / "rubric.md").strip() if (folder / "rubric.md").exists() else ""
+    rubric = read_text(saved).strip() if (saved := _saved_as(folder, "rubric.md")) else ""
     return Task(folder, read_info(folder), caption, rubric or None)
 
 
@@ -124,7 +122,7 @@ def read_tasks(folder: Path) -> list[Task]:
 
 
 def select(tasks: list[Task], settings: Settings) -> list[Task]:
-    split = tidy(settings.split or ("train" if settings.train else "")).lower()
+    split = split_key(settings.split or ("train" if settings.train else ""))
     if not (chosen := [task for task in tasks if split in ("", task.info.split)]):
         splits = ", ".join(sorted({task.info.split for task in tasks}))
         raise BadInput(f"No task in {settings.tasks} has the `split` {split}. Its splits are: {splits}.")

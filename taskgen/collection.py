@@ -94,15 +94,16 @@ def replace_file(path: Path, data: bytes) -> None:
 
 
 def edit_info(folder: Path, values: Mapping[str, object]) -> None:
-    """Change keys of a task.toml, and keep a person's comments and order. None removes a key."""
+    """Change keys of a task.toml, and keep a person's comments and order."""
     document = tomlkit.parse(read_text(folder / "task.toml"))
-    for name, value in values.items():
-        if value is None:
-            document.pop(name, None)
-        else:
-            document[name] = value
+    document.update(values)
     replace_file(folder / "task.toml", tomlkit.dumps(document).encode())
 
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(heading: str, lines: Sequence[str]) -> list[str]:
+    """A part of a summary, if it has any lines."""
+    return [heading, *sorted(lines)] if lines else []

@@ -8,7 +8,7 @@ from events.errors import BadInput
 from events.log.seam import Log
 from events.task import TaskInfo
 from events.taskgen import TaskLeftOut, TaskMade
-from taskgen.collection import count, for_each, write_task
+from taskgen.collection import count, for_each, listed, write_task
 from taskgen.pdf import Unusable
 
 T = TypeVar("T")
@@ -48,4 +48,4 @@ async def derive(
     lines = [f"Made {count(len(new) - len(left_out), 'task')} in {out}."]
     if len(new) < len(sources):
         lines.append(f"Left as they were: {count(len(sources) - len(new), 'task')} from earlier.")
-    return "\n".join([*lines, *(["Left out:", *sorted(left_out)] if left_out else [])])
+    return "\n".join([*lines, *listed("Left out:", left_out)])

@@ -19,7 +19,7 @@ from events.task import TaskInfo
 from events.taskgen import FigureLeftOut, PaperFinished, PaperRead, PaperSkipped, TaskMade
 from projections.terminal import printable
 from taskgen.amend import amend
-from taskgen.collection import count, for_each, open_asker, open_collection, write_task
+from taskgen.collection import count, for_each, listed, open_asker, open_collection, write_task
 from taskgen.layout import Figure, survey
 from taskgen.pdf import Unfinished, Unusable
 from taskgen.redact import take_figure
@@ -64,16 +64,16 @@ class _Job:
         self._digests: dict[str, str] = {}  # of each paper, by its key
         self._owners: dict[str, str] = {}  # the paper of each digest
         self._finished: set[str] = set()
-        self._ever_made: set[str] = set()
+        self._ever_made: set[tuple[str, str | None]] = set()  # each paper's key and figure
         self._existing: dict[str, TaskInfo] = {}  # by task id
-        self._made: list[str] = []
+        self._made = 0
         self._notes: list[str] = []
         self._skipped: list[str] = []
         self._left_out: list[str] = []
 
     async def recall(self) -> None:
         made = await self._log.events(TaskMade)
-        self._ever_made = {task.task_id for task in made}
+        self._ever_made = {(paper_key(task.info.paper), task.info.figure) for task in made}
         self._finished = {paper.pdf for paper in await self._log.events(PaperFinished)}
         fruitful = {task.info.paper for task in made}
         for paper in {paper.pdf: paper for paper in await self._log.events(PaperRead)}.values():
@@ -115,6 +115,7 @@ class _Job:
 
     async def make(self, file: Path) -> None:
         name = name_of(file)
+        key = paper_key(name)
         try:
             data = await anyio.to_thread.run_sync(contents, file)
             found = await self.workers.run(survey, data)
@@ -129,61 +130,62 @@ class _Job:
         digest = await self._log.put(data)
         await self._log.append(PaperRead(paper=name, pdf=digest, model=self._model))
         about = TaskInfo(paper=name, title=found.title, year=found.year)
-        about = replace(about, **self._table.get(paper_key(name), {}))
-        if splits := [info.split for info in self._existing.values() if info.paper == name]:
+        about = replace(about, **self._table.get(key, {}))
+        if splits := [info.split for info in self._existing.values() if paper_key(info.paper) == key]:
             about = replace(about, split=splits[0])
         finished = True
         for figure in found.figures:
-            task_id = re.sub(
-                r"[^\w.-]+", "-", f"{name.encode()[:180].decode(errors='ignore')}-fig{figure.label}"
-            ).lstrip(".-")
             try:
                 if figure.left_out:
                     raise Unusable(figure.left_out)
-                if (self._out / task_id).exists() or task_id in self._ever_made:
-                    self._must_be_of(name, task_id)
-                    continue
-                figure, paper, gold = await (reader.box(figure) if reader else self._take(data, figure))
-                self._must_be_of(name, task_id)
+                if (key, figure.label) not in self._ever_made:
+                    await self._make_task(about, data, figure, reader)
             except Unusable as problem:
                 finished &= not isinstance(problem, Unfinished)
                 self._left_out.append(f"  {name}, figure {figure.label} (page {figure.page}): {problem}.")
                 await self._log.append(
                     FigureLeftOut(paper=name, figure=figure.label, page=figure.page, reason=str(problem))
                 )
-                continue
-            info = replace(about, figure=figure.label, page=figure.page, box=figure.box)
-            write_task(self._out / task_id, info, figure.caption, paper, gold)
-            await self._log.append(
-                TaskMade(task_id=task_id, info=info, caption=figure.caption, turn=figure.turn)
-            )
-            self._made.append(task_id)
         if finished:
             await self._log.append(PaperFinished(paper=name, pdf=digest))
         self.read.append(name)
         if not found.figures:
             self._left_out.append(f"  {name}: no figure with a caption was found.")
 
-    def _must_be_of(self, paper: str, task_id: str) -> None:
-        with contextlib.suppress(BadInput):
-            if (other := read_info(self._out / task_id).paper) != paper:
-                raise Unusable(f"{task_id} is a task of {other} already")
-
-    async def _take(self, data: bytes, figure: Figure) -> tuple[Figure, bytes, bytes]:
-        assert figure.box
-        return figure, *await self.workers.run(take_figure, data, figure.page, figure.box, figure.turn)
+    async def _make_task(self, about: TaskInfo, data: bytes, figure: Figure, reader: Reader | None) -> None:
+        stem = about.paper.encode()[:180].decode(errors="ignore")
+        folder = self._out / re.sub(r"[^\w.-]+", "-", f"{stem}-fig{figure.label}").lstrip(".-")
+        if _is_there(folder, about.paper):
+            return
+        if reader:
+            figure, paper, gold = await reader.box(figure)
+        else:
+            assert figure.box
+            paper, gold = await self.workers.run(take_figure, data, figure.page, figure.box, figure.turn)
+        if _is_there(folder, about.paper):  # a paper with a like name may have taken it meanwhile
+            return
+        info = replace(about, figure=figure.label, page=figure.page, box=figure.box)
+        write_task(folder, info, figure.caption, paper, gold)
+        await self._log.append(
+            TaskMade(task_id=folder.name, info=info, caption=figure.caption, turn=figure.turn)
+        )
+        self._made += 1
 
     def summary(self) -> str:
-        lines = [
-            f"Made {count(len(self._made), 'task')} from {count(len(self.read), 'paper')} in {self._out}."
-        ]
+        lines = [f"Made {count(self._made, 'task')} from {count(len(self.read), 'paper')} in {self._out}."]
         if self.earlier:
             lines.append(f"Read earlier, and not again: {count(len(self.earlier), 'paper')}.")
         lines += self._notes
-        if self._skipped:
-            lines += [f"Skipped {count(len(self._skipped), 'file')}:", *sorted(self._skipped)]
-        if self._left_out:
-            lines += ["Left out:", *sorted(self._left_out)]
+        lines += listed(f"Skipped {count(len(self._skipped), 'file')}:", self._skipped)
+        lines += listed("Left out:", self._left_out)
         if self._made:
             lines.append(f"Next: replica tasks review {self._out}")
         return "\n".join(lines)
+
+
+def _is_there(folder: Path, paper: str) -> bool:
+    """Raises `Unusable` if the folder is another paper's task."""
+    with contextlib.suppress(BadInput):
+        if paper_key(other := read_info(folder).paper) != paper_key(paper):
+            raise Unusable(f"{folder.name} is a task of {other} already")
+    return folder.exists()

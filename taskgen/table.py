@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.tables import read_text
-from engine.tasks import paper_key, split_named, tidy
+from engine.tasks import paper_key, split_key, tidy
 from events.errors import BadInput
 
 Table = dict[str, dict[str, Any]]  # keys of task.toml, by `paper_key`
@@ -29,16 +29,18 @@ def _header(path: Path, cells: list[str]) -> list[str]:
 
 
 def _facts(row: dict[str, str], where: str) -> dict[str, Any]:
-    """Only those that the table has a column for."""
+    """Only those whose cell is filled."""
     facts: dict[str, Any] = {}
     if row.get("year"):
         if not (year := re.fullmatch(r"([12]\d{3})([.,]0+)?", row["year"])):
             raise BadInput(f"{where}: the year is {row['year']!r}. Write four digits, such as 2014.")
         facts["year"] = int(year[1])
-    if "topic" in row:
-        facts["topic"] = row["topic"] or None
-    if "split" in row:
-        facts["split"] = split_named(row["split"], where)
+    if row.get("topic"):
+        facts["topic"] = row["topic"]
+    if row.get("split"):
+        facts["split"] = split_key(row["split"])
+        if not re.fullmatch(r"[\w -]+", facts["split"]):
+            raise BadInput(f"{where}: the split is {row['split']!r}. Write a word, such as train or test.")
     return facts
 
 
@@ -57,10 +59,10 @@ def read_table(path: Path) -> Table:
     table: Table = {}
     topics: dict[str, str] = {}  # as each was first spelt
     for number, cells in rows[1:]:
-        row, where = dict(zip(names, cells + [""] * len(names), strict=False)), f"{path}, line {number}"
+        row, where = dict(zip(names, cells, strict=False)), f"{path}, line {number}"
         if any(cells[len(names) :]):
             raise BadInput(f"{where}: the cells do not fit the columns. Check its commas and quotes.")
-        if not row["paper"]:
+        if not row.get("paper"):
             raise BadInput(f"{where}: `paper` is empty. Give the PDF's name.")
         if topic := row.get("topic"):
             row["topic"] = topics.setdefault(topic.casefold(), topic)

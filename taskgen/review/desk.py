@@ -9,7 +9,7 @@ from typing import Literal
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from engine.tasks import Task, read_task, task_folders
+from engine.tasks import Task, paper_key, read_task, task_folders
 from events.errors import BadInput
 from events.log.writer import Writer, open_writer
 from events.taskgen import PaperRead, TaskMade, TaskReviewed
@@ -28,7 +28,7 @@ class Desk:
         self._log, self._portal = log, portal
         self._workers = portal.call(Workers)
         self._changing = threading.Lock()
-        self._originals = {event.paper: event.pdf for event in log.events(PaperRead)}
+        self._originals = {paper_key(event.paper): event.pdf for event in log.events(PaperRead)}
         self._turns = {event.task_id: event.turn for event in log.events(TaskMade)}
         decisions = {event.task_id: event.decision for event in log.events(TaskReviewed) if event.decision}
         self._accepted = {task_id for task_id, decision in decisions.items() if decision == "accepted"}
@@ -52,7 +52,9 @@ class Desk:
 
     def original(self, task: Task) -> Path | None:
         """The paper with its plot, for a task that `tasks make` made here."""
-        digest = self._originals.get(task.info.paper) if task.info.page and not task.info.imagined else None
+        if not task.info.page or task.info.imagined:
+            return None
+        digest = self._originals.get(paper_key(task.info.paper))
         return path if digest and (path := self._log.blobs.path(digest)).exists() else None
 
     def page(self, paper: Path, number: int) -> tuple[bytes, Box]:

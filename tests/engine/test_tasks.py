@@ -22,11 +22,11 @@ def test_a_task_reads_alike_however_it_was_typed_and_saved(tmp_path, accent):
         assert (task.info.paper, task.info.topic, task.info.split) == ("Rényi", "café talk", "test")
 
 
-def test_an_empty_split_is_train_and_a_mistyped_one_is_refused(tmp_path):
-    info = read_task(make_task(tmp_path / "empty", split="", topic="")).info
-    assert (info.split, info.topic) == ("train", None)
-    with pytest.raises(BadInput, match=r"task\.toml: the split is 'test\.'"):
-        read_task(make_task(tmp_path / "dot", split="test."))
+@pytest.mark.parametrize(("typed", "split"), [("", "train"), ("Fold 1/5.", "fold 1/5.")])
+def test_a_split_can_have_any_name(tmp_path, typed, split):
+    make_task(tmp_path / "one", split=typed, topic="")
+    (task,) = select(read_tasks(tmp_path), Settings(split=typed))
+    assert (task.info.split, task.info.topic) == (split, None)
 
 
 def test_a_paper_spelt_in_two_ways_still_has_one_split(tmp_path):
@@ -36,9 +36,18 @@ def test_a_paper_spelt_in_two_ways_still_has_one_split(tmp_path):
         read_tasks(tmp_path)
 
 
-@pytest.mark.parametrize(("right", "saved"), [("rubric.md", "Rubric.md"), ("caption.md", "caption.md.txt")])
-def test_a_file_under_nearly_the_right_name_is_not_passed_over(tmp_path, right, saved):
-    folder = make_task(tmp_path / "one")
-    (folder / right).rename(folder / saved)
-    with pytest.raises(BadInput, match=f"{saved} would not be read. Name it {right}"):
+@pytest.mark.parametrize("spelling", ["{}.txt".format, str.capitalize])
+def test_a_file_under_nearly_the_right_name_is_not_passed_over(tmp_path, spelling):
+    folder = make_task(tmp_path / "one", rubric="Mine.")
+    (folder / "rubric.md").rename(folder / spelling("rubric.md"))
+    assert read_task(folder).rubric == "Mine."
+    (folder / "caption.md").rename(folder / spelling("caption.md"))
+    with pytest.raises(BadInput, match=f"{spelling('caption.md')} would not be read. Name it caption.md"):
         read_tasks(tmp_path)
+
+
+def test_a_folder_of_notes_beside_the_tasks_is_no_task(tmp_path):
+    make_task(tmp_path / "one")
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes/rubric.md").write_text("A draft.")
+    assert [task.id for task in read_tasks(tmp_path)] == ["one"]

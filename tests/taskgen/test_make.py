@@ -11,7 +11,11 @@ from benchmarks.taskgen_quality import passes, score
 from engine.tasks import read_task, read_tasks
 from events.errors import BadInput
 from events.log.reader import Reader
+from events.log.writer import open_writer
+from events.task import TaskInfo
+from events.taskgen import TaskMade
 from projections.audit import audit
+from projections.views import VIEWS
 from taskgen import pdf
 from taskgen.collection import edit_info
 from taskgen.examples.__main__ import make_examples
@@ -76,26 +80,47 @@ def test_bad_files_are_named_the_rest_go_on_and_a_second_job_only_adds(tmp_path,
     assert make_tasks([papers / "cut.pdf"], out, None, None) == 1
 
 
-def test_a_corrected_table_reaches_earlier_tasks_and_an_unchanged_one_undoes_no_edit(tmp_path, capsys):
+def test_a_corrected_table_reaches_earlier_tasks_and_undoes_no_edit(tmp_path, capsys):
     paper, table, out = tmp_path / "p.pdf", tmp_path / "papers.csv", tmp_path / "tasks"
-    paper.write_bytes(Paper().usual().bytes())
+    paper.write_bytes(Paper().usual().new_page().usual(seed=1, caption=CAPTION.replace("1", "2")).bytes())
 
-    def made(rows):
-        table.write_text(rows)
+    def made(row):
+        table.write_text(f"paper,year,topic,split\n{row}")
         make_tasks([paper], out, None, table)
         return [(task.info.year, task.info.topic, task.info.split) for task in read_tasks(out)]
 
-    assert made("paper,topic\np,visoin") == [(2009, "visoin", "train")]
-    make_task(out / "written", paper="P")
-    corrected = "paper,year,topic,split\np,1999,vision,test"
-    assert made(corrected) == [(1999, "vision", "test")] * 2
-    assert "p: split is now test, and was train." in capsys.readouterr().out
+    assert made("p,,visoin,") == [(2009, "visoin", "train")] * 2
+    assert made("p,1999,vision,test") == [(1999, "vision", "test")] * 2
+    assert "p-fig2: split is now test, and was train." in capsys.readouterr().out
+    assert made("p,,,") == [(1999, "vision", "test")] * 2
+
     edit_info(out / "p-fig1", {"year": 2001})
-    assert made(corrected) == [(2001, "vision", "test"), (1999, "vision", "test")]
-    assert "Edited in task.toml, and kept:\n  p: year is 2001, not 1999." in capsys.readouterr().out
-    assert made("paper,topic\np,") == [(2001, None, "test"), (1999, None, "test")]
-    assert made("paper,split\np,train") == [(2001, None, "train"), (1999, None, "train")]
+    assert made("p,2000,,") == [(2001, "vision", "test"), (2000, "vision", "test")]
+    assert "Kept, as you edited task.toml:\n  p-fig1: year is 2001, not 2000." in capsys.readouterr().out
+
+    make_task(out / "written", paper="P", topic="vision", split="test")
+    assert made("p,,sight,train") == [
+        (2001, "sight", "test"),
+        (2000, "sight", "test"),
+        (None, "vision", "test"),
+    ]
     assert audit(Reader(out)).problems == []
+
+
+def test_an_interrupted_paper_keeps_its_edited_split_and_gains_no_task_twice(tmp_path):
+    paper, table, out = tmp_path / "Re\u0301nyi.pdf", tmp_path / "papers.csv", tmp_path / "tasks"
+    paper.write_bytes(Paper().usual().new_page().usual(seed=1, caption=CAPTION.replace("1", "2")).bytes())
+    table.write_text("paper,split\nrényi,train", "utf-8")
+    # As the first release named it, which kept the accent apart from its letter.
+    first = make_task(out / "Re-nyi-fig1", paper=paper.stem, figure="1", split="test")
+    with open_writer(out, VIEWS) as log:
+        log.append(TaskMade(task_id=first.name, info=TaskInfo(paper=paper.stem, figure="1"), caption=CAPTION))
+
+    make_tasks([paper], out, None, table)
+    assert [(task.info.figure, task.info.split) for task in read_tasks(out)] == [("1", "test"), ("2", "test")]
+    shutil.rmtree(first)
+    make_tasks([paper], out, None, table)
+    assert [(task.info.figure, task.info.split) for task in read_tasks(out)] == [("2", "test")]
 
 
 def test_a_figure_whose_redaction_fails_the_check_makes_no_task(tmp_path, capsys):

@@ -22,7 +22,7 @@ def read(tmp_path, data):
 def test_a_table_reads_alike_however_it_was_saved(tmp_path, data):
     assert read(tmp_path, data) == {
         "adam": {"year": 2014, "topic": "a, b", "split": "test"},
-        "sgd": {"topic": None, "split": "train"},
+        "sgd": {},
     }
 
 
