@@ -99,7 +99,7 @@ def find_agents(runs: Sequence[Run]) -> Agents:
 def _parts(run: Run) -> Iterator[list[Rollout]]:
     """Of a training run's evaluations, the last complete one stands for the agent."""
     evaluations = group_by((one for one in run.rollouts if not one.training), lambda one: one.step or 0)
-    last = max(evaluations, key=lambda step: (run.is_complete(step), step), default=0)
+    last = max(evaluations, key=lambda step: (step not in run.incomplete, step), default=0)
     for rollouts in (evaluations.get(last, []), [one for one in run.rollouts if one.training]):
         yield from group_by(rollouts, lambda one: one.task.kind).values()
 
@@ -107,10 +107,10 @@ def _parts(run: Run) -> Iterator[list[Rollout]]:
 def _is_same_agent(*parts: list[Rollout]) -> bool:
     if any(part[0].run.trains for part in parts):
         return False
-    if (
-        len({frozenset((one.agent, one.task.kind, one.setup, one.judge) for one in part) for part in parts})
-        > 1
-    ):
+    conditions = {
+        frozenset((one.agent, one.task.kind, one.setup, one.judge) for one in part) for part in parts
+    }
+    if len(conditions) > 1:
         return False
     first, second = (sheet_of(first_scorings(part)) for part in parts)
     return len(shared(first, second)) == len(first.keys() & second.keys())

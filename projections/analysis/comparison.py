@@ -1,5 +1,6 @@
 """Agents against one another, on the tasks that they share."""
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -123,5 +124,6 @@ def dimensions(
 
 
 def _curve(scores: list[float]) -> Curve:
-    shares = [sum(score >= threshold - TIE for score in scores) / len(scores) for threshold in THRESHOLDS]
-    return Curve(shares, [math.sqrt(share * (1 - share) / max(len(scores) - 1, 1)) for share in shares])
+    count, ordered = len(scores), sorted(scores)
+    shares = [(count - bisect.bisect_left(ordered, threshold - TIE)) / count for threshold in THRESHOLDS]
+    return Curve(shares, [math.sqrt(share * (1 - share) / max(count - 1, 1)) for share in shares])

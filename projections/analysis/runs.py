@@ -127,12 +127,11 @@ class Run:
                     frozenset((seen, None if name in rewritten else rubric) for rubric in rubrics),
                 )
 
-    def is_complete(self, step: int) -> bool:
-        """Whether every group of the evaluation at this step is scored."""
-        plans = [
-            plan for plan in self.ledger.plans.values() if (plan.purpose, plan.step) == ("evaluation", step)
-        ]
-        return {plan.group for plan in plans} <= {one.group for one in self.rollouts if one.settled}
+    @functools.cached_property
+    def incomplete(self) -> set[int | None]:
+        """The steps whose evaluation has a group that is not scored."""
+        scored, plans = {one.group for one in self.rollouts if one.settled}, self.ledger.plans.values()
+        return {plan.step for plan in plans if plan.purpose == "evaluation" and plan.group not in scored}
 
     def _conditions(self, start: int, step: int | None) -> tuple[Setup, Judge]:
         started = self.ledger.starts[start]

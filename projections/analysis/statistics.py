@@ -4,6 +4,7 @@ Values come as (paper, value) pairs. An interval is the estimate ± Student's t 
 seeded bootstrap over whole papers. The bootstrap's own percentiles are too narrow for a few dozen papers.
 """
 
+import functools
 import math
 import warnings
 from collections import defaultdict
@@ -14,7 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import special, stats
 
 RESAMPLES = 2000
 TIE = 1e-9  # scores that differ by less were equal before they were averaged
@@ -68,7 +69,9 @@ def paired(differences: Values, seed: int = 0, bounds: Interval | None = DIFFERE
     found = _estimate(totals, _ratio, seed, bounds)
     if found.papers < 2:
         return found
-    test = stats.permutation_test((totals[1].round(12),), np.sum, permutation_type="samples", rng=seed)
+    test = stats.permutation_test(
+        (totals[1].round(12),), np.sum, permutation_type="samples", batch=500, rng=seed
+    )
     return msgspec.structs.replace(found, p_value=float(test.pvalue))
 
 
@@ -154,10 +157,6 @@ def _estimate(
     if not totals.size:
         return Estimate()
     count, papers = int(totals[0].sum()), totals.shape[1]
-
-    def statistic(chosen: NDArray[np.intp], axis: int) -> Any:
-        return formula(*(column[chosen].sum(axis=axis) for column in totals))
-
     # A resample may have no slope or no ratio, and is then left out.
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         value = float(formula(*totals.sum(axis=1)))
@@ -165,15 +164,22 @@ def _estimate(
             return Estimate(None, None, count, papers)
         if papers <= fitted:
             return Estimate(value, bounds if bounds and math.isfinite(bounds[1]) else None, count, papers)
-        resampled = stats.bootstrap(
-            (np.arange(papers),), statistic, n_resamples=RESAMPLES, method="percentile", rng=seed
-        ).bootstrap_distribution
+        resampled = formula(*np.einsum("cp,rp->cr", totals, _resamples(papers, seed)))
     sem = float(resampled[np.isfinite(resampled)].std(ddof=1)) * math.sqrt(papers / (papers - fitted))
     return Estimate(value, _around(value, sem, papers - fitted, bounds), count, papers, sem)
 
 
+@functools.lru_cache(32)
+def _resamples(papers: int, seed: int) -> NDArray[np.uint8]:
+    """(resamples, papers): how often each is drawn. Hundreds of a report's estimates share these."""
+    drawn = np.random.default_rng(seed).integers(papers, size=(RESAMPLES, papers))
+    counts = np.zeros_like(drawn, np.uint8)
+    np.add.at(counts, (np.arange(RESAMPLES)[:, None], drawn), np.uint8(1))
+    return counts
+
+
 def _around(value: float, sem: float, freedom: float, bounds: Interval | None) -> Interval:
-    reach = float(stats.t.ppf(0.975, freedom)) * sem
+    reach = float(special.stdtrit(freedom, 0.975)) * sem
     low, high = bounds or (-math.inf, math.inf)
     return max(value - reach, low), min(value + reach, high)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,7 @@ _STYLE = Path(__file__).with_name("figure.mplstyle")
 
 
 @contextlib.contextmanager
-def figure(
-    stem: Path, panels: int = 1, *, columns: int = 3, height: float = 2.6, formats: Sequence[str] = FORMATS
-) -> Iterator[list[Axes]]:
+def figure(stem: Path, panels: int = 1, *, columns: int = 3, height: float = 2.6) -> Iterator[list[Axes]]:
     """Panels to draw on, in rows of `height` inches. On leaving, they are saved as STEM.svg and STEM.pdf."""
     columns = min(columns, panels)
     rows = -(-panels // columns)
@@ -38,13 +36,12 @@ def figure(
         layout.execute(sheet)
         sheet.set_layout_engine(None)
         stem.parent.mkdir(parents=True, exist_ok=True)
-        for form in formats:
-            if (
-                form == "pdf"
-            ):  # letters as outlines: journals refuse Type 3 fonts, and others are slow to embed
+        for form in FORMATS:
+            # Letters as outlines: journals refuse Type 3 fonts, and others are slow to embed.
+            if form == "pdf":
                 for text in sheet.findobj(Text):
                     text.set_path_effects([Normal()])
-            sheet.savefig(stem.with_name(f"{stem.name}.{form}"), metadata=_UNDATED.get(form))
+            sheet.savefig(stem.with_name(f"{stem.name}.{form}"), metadata=_UNDATED[form])
 
 
 def label(text: str, longest: int = 36) -> str:

@@ -137,9 +137,18 @@ def test_a_group_that_is_still_going_is_pending(study):
     assert noted(found, "unfinished")
 
 
+def test_a_late_judge_leaves_unscored_what_it_failed_on(study):
+    judges = {"late": lambda draw: None if draw.task == "p1-fig0" else 0.7}
+    agent = study(Simulation(None, draws=0, judges=judges)).agents["a"]
+    assert (agent.mean, agent.unscored, agent.pending) == (0.7, 2, 0)
+
+
 def test_a_run_with_no_draws_has_no_mean_until_a_judge_comes(study):
     found = study(Simulation(None, draws=0), Simulation(None, agent="b", draws=0, judges={"late": flat(0.7)}))
-    assert (found.agents["a"].mean, found.agents["a"].unscored, found.agents["b"].mean) == (None, 4, 0.7)
+    assert [(one.mean, one.unscored, one.pending) for one in found.agents.values()] == [
+        (None, 4, 0),
+        (0.7, 0, 0),
+    ]
     assert noted(found, "not judged yet")
     assert noted(found, "those of judge late")
     assert found.second_opinions == {}

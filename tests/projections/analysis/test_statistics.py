@@ -90,6 +90,14 @@ def test_the_seed_decides_the_interval_and_the_order_of_the_values_does_not():
     assert statistics.mean(values, 1) == statistics.mean(values[::-1], 1) != statistics.mean(values, 2)
 
 
+def test_the_standard_error_is_that_of_scipys_bootstrap():
+    values = np.random.default_rng(0).random(12)
+    theirs = stats.bootstrap((values,), np.mean, n_resamples=statistics.RESAMPLES, rng=3).standard_error
+    assert statistics.mean(zip("abcdefghijkl", values, strict=True), 3).sem == pytest.approx(
+        theirs * (12 / 11) ** 0.5
+    )
+
+
 def test_tau_is_tau_b():
     assert statistics.kendall_tau([1, 2, 2, 3], [1, 3, 2, 4]) == pytest.approx(5 / 30**0.5)
 
