@@ -6,7 +6,7 @@ import itertools
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import duckdb
@@ -15,16 +15,19 @@ from events.errors import Stopped
 from events.log.blobs import Blobs
 from events.log.chain import COLUMNS, GENESIS
 from events.log.database import FILE, SCHEMA
-from events.log.reader import Source
+from events.log.reader import Reader, Source
 from events.run import LogFormatted
 from events.training import BlobsPruned
 from projections.views import VIEWS
+
+_MEMORY = "1GiB"  # past which DuckDB works on disk
 
 
 class _Copy:
     def __init__(self, source: Source, connection: duckdb.DuckDBPyConnection) -> None:
         self._source, self.connection = source, connection
-        self.seq, self.head = 0, GENESIS
+        last = connection.execute("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1").fetchone()
+        self.seq, self.head = last or (0, GENESIS)
 
     def catch_up(self) -> None:
         rows = self._source.scan(f"time, {', '.join(COLUMNS)}, hash", self.seq)
@@ -41,13 +44,20 @@ class _Copy:
 
 
 @contextlib.contextmanager
-def _copy(source: Source, folder: Path) -> Iterator[_Copy]:
+def _copy(source: Reader, folder: Path, writable: Sequence[Path] = ()) -> Iterator[_Copy]:
+    """A run may come from anyone and holds SQL, so the connection reaches no file outside `writable`."""
     ((version,),) = source.query("SELECT version FROM format").rows
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+    spill = {"memory_limit": _MEMORY, "temp_directory": str(folder.absolute() / "spill")}
+    with duckdb.connect(config={"autoinstall_known_extensions": False, **spill}) as connection:
         try:
             options = "ROW_GROUP_SIZE 8192, STORAGE_VERSION 'v2.0.0'"
             connection.execute(f"ATTACH {_quoted(folder / FILE)} AS log ({options}); USE log")
             connection.execute(f"{SCHEMA.read_text('utf-8')} INSERT INTO format VALUES ({version:d})")
+            attached = not source.is_live() and _attach(connection, source.folder / FILE)
+            connection.execute("SET allowed_directories = ?", [[str(path.absolute()) for path in writable]])
+            connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+            if attached:  # several times quicker than rows through Python
+                connection.execute("INSERT INTO events FROM source.events; DETACH source")
             copy = _Copy(source, connection)
             copy.catch_up()
             yield copy
@@ -56,11 +66,19 @@ def _copy(source: Source, folder: Path) -> Iterator[_Copy]:
             raise Stopped(f"The export cannot be written ({error}).") from None
 
 
+def _attach(connection: duckdb.DuckDBPyConnection, file: Path) -> bool:
+    try:
+        connection.execute(f"ATTACH {_quoted(file)} AS source (TYPE duckdb, READ_ONLY)")
+    except duckdb.IOException:  # a writer has just taken it
+        return False
+    return True
+
+
 def _quoted(path: Path) -> str:
     return "'{}'".format(str(path.absolute()).replace("'", "''"))
 
 
-def copy_run(source: Source, folder: Path) -> str:
+def copy_run(source: Reader, folder: Path) -> str:
     with _copy(source, folder) as copy:
         _copy_blobs(source.blobs, Blobs(folder / "blobs"))
         # A blob that was pruned meanwhile is gone, so the copy must reach the event that says so.
@@ -68,8 +86,6 @@ def copy_run(source: Source, folder: Path) -> str:
             copy.catch_up()
             _copy_blobs(source.blobs, Blobs(folder / "blobs"))
         formats = [record.event for record in source.records(LogFormatted) if record.seq <= copy.seq]
-        # These views are SQL from the run folder, which may come from anyone.
-        copy.connection.execute("SET enable_external_access = false; SET lock_configuration = true")
         copy.store(formats[-1].views if formats else {})
     return f"a run of {copy.seq:,} events, head {copy.head}."
 
@@ -87,9 +103,9 @@ def _copy_blobs(source: Blobs, target: Blobs) -> None:
                     raise Stopped(f"{path} is not the blob that it is named for. Run `replica audit`.")
 
 
-def write_parquet(source: Source, folder: Path) -> str:
+def write_parquet(source: Reader, folder: Path) -> str:
     names = ("events", *VIEWS)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch, _copy(source, Path(scratch)) as copy:
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, _copy(source, Path(scratch), [folder]) as copy:
         copy.store(VIEWS)
         for name in names:
             copy.connection.execute(

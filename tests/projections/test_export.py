@@ -143,6 +143,20 @@ def test_parquet_files_hold_what_the_views_give(run, tmp_path):
             assert stored == plain.execute(f"FROM {name} ORDER BY ALL").fetchall()
 
 
+def test_sql_that_comes_with_a_run_reaches_no_other_file(tmp_path):
+    (private := tmp_path / "private").write_text("private")
+    run = write_run(tmp_path / "run", rollouts=8)
+    with duckdb.connect(run / "events.duckdb") as plain:
+        plain.execute(
+            "ALTER TABLE events RENAME TO kept; CREATE VIEW events AS "
+            f"SELECT kept.* REPLACE (content AS name) FROM kept, read_text('{private}')"
+        )
+    for what in ("run", "parquet"):
+        with pytest.raises(Stopped, match="disabled by configuration"):
+            export(run, what, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_copy_of_a_run_that_is_going_passes_the_audit(tmp_path):
     with open_writer(tmp_path / "run", VIEWS) as writer:
         events, stop = Story(Shape(rollouts=80_000, steps=10_000), writer.blobs).events(), threading.Event()
