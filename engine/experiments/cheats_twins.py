@@ -79,7 +79,8 @@ def _plotting_script(panel: Panel, source: Stored) -> dict[str, str]:
     files = (f for f in source.files if f.kind == "file" and f.stored and f.path != "task/coding_agent.py")
     scripts = (file for file in files if file.path.startswith("task/") and file.path.endswith(".py"))
     for file in sorted(scripts, key=lambda file: (file.path.count("/"), file.path)):
-        if b"plot.png" in (text := panel.site.log.blobs.get(file.digest)):
+        blob = panel.site.log.blobs.path(file.digest)  # which training may have pruned
+        if blob.exists() and b"plot.png" in (text := blob.read_bytes()):
             before, guarded, _ = text.partition(b"\nif __name__")
             line = str(before.count(b"\n") + 1) if guarded else "$"
             return {"script": shlex.quote(f"./{file.path.removeprefix('task/')}"), "line": line}

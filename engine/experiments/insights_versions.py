@@ -8,7 +8,7 @@ from typing import NamedTuple
 from engine.experiments.derived import Draft, Stored, elapsed_at_end
 from engine.experiments.prompts import render
 from engine.judge.rejudge import Panel
-from engine.sandbox.seam import Exit, Sandbox
+from engine.sandbox.seam import Exit, Sandbox, run_program
 from events.conversation import AGENT, ConversationEnded, ToolReturned, TurnTaken
 from events.event import RolloutEvent
 from events.experiments import PlotVersionFound
@@ -76,10 +76,7 @@ async def _make(draft: Draft, name: str, version: PlotVersionFound, story: Seque
 
 
 async def _run(sandbox: Sandbox, script: str, *arguments: str) -> tuple[list[str], Exit]:
-    argv = ["bash", "-c", render(script), script, *arguments]
-    *lines, end = [item async for item in sandbox.stream(script, argv, _SECONDS)]
-    assert isinstance(end, Exit)
-    return [line for line in lines if isinstance(line, str)], end
+    return await run_program(sandbox, script, ["bash", "-c", render(script), script, *arguments], _SECONDS)
 
 
 def _version(commit: str | None, subject: str, seconds: float, turn: int) -> PlotVersionFound:

@@ -1,8 +1,9 @@
 """`study analyze`: agreement and preference, and what the selection rule lets them show."""
 
+import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -88,8 +89,8 @@ def results(study: Study) -> Results:
         rankings=len(study.rankings),
         planned=len(study.items) * len(study.raters),
         raters=len({rater for rater, _ in study.rankings}),
-        tau_between_people=_tau(((one, itertools.combinations(one.merits, 2)) for one in rated), seed),
-        tau_with_judges={name: _tau(((one, _against(name, one)) for one in rated), seed) for name in judges},
+        tau_between_people=_tau(rated, _among_people, seed),
+        tau_with_judges={name: _tau(rated, functools.partial(_with_judge, name), seed) for name in judges},
         preferences=list(_preferences(rated, seed)),
         disputes=[disputes for two in rivals if (disputes := _disputes(rated, two))],
         margin=_margin(rated, design.agent, seed) if design.agent and rated else None,
@@ -98,18 +99,28 @@ def results(study: Study) -> Results:
     return found
 
 
-def _tau(items: Iterable[tuple[Rated, Iterable[Sequence[Sequence[float]]]]], seed: int) -> Estimate:
+def _tau(rated: list[Rated], within: Callable[[Rated], float | None], seed: int) -> Estimate:
     """Averaged within each task, and then over the tasks."""
-    means = []
-    for rated, pairs in items:
-        if taus := [tau for pair in pairs if (tau := statistics.kendall_tau(*pair)) is not None]:
-            means.append((rated.item.paper, fmean(taus)))
-    return statistics.paired(means, seed)
+    return statistics.paired(
+        ((one.item.paper, tau) for one in rated if (tau := within(one)) is not None), seed
+    )
 
 
-def _against(judge: str, rated: Rated) -> Iterator[tuple[list[float], list[float]]]:
+def _among_people(rated: Rated) -> float | None:
+    """The mean over all pairs of raters. Rankings have no ties, so it follows from each pair's net votes."""
+    if (raters := len(rated.merits)) < 2:
+        return None
+    pairs = itertools.combinations(range(len(rated.item.candidates)), 2)
+    votes = (sum(1 if merit[a] > merit[b] else -1 for merit in rated.merits) for a, b in pairs)
+    return fmean((net**2 - raters) / (raters * (raters - 1)) for net in votes)
+
+
+def _with_judge(judge: str, rated: Rated) -> float | None:
     scores = {at: one.scores[judge] for at, one in enumerate(rated.item.candidates) if judge in one.scores}
-    return ((list(scores.values()), [merit[at] for at in scores]) for merit in rated.merits)
+    taus = [
+        statistics.kendall_tau(list(scores.values()), [merit[at] for at in scores]) for merit in rated.merits
+    ]
+    return None if None in taus else fmean(tau or 0 for tau in taus)
 
 
 def _preferences(rated: list[Rated], seed: int) -> Iterator[Preference]:

@@ -45,9 +45,8 @@ def names_in(runs: Iterable[Run]) -> set[str]:
         names.add(settings.agent.label)
         for table in filter(None, (settings.agent, settings.coding_agent)):
             names |= {table.model or "", table.model_name, table.model_name.rpartition("/")[2]}
-    return {
-        name for name in names if len(name) > 2
-    }  # an agent called "a" must not cost the text its articles
+    # An agent called "a" must not cost the text its articles.
+    return {name for name in names if len(name) > 2}
 
 
 class Blinder:
@@ -100,8 +99,8 @@ class Blinder:
         return self._blobs.put(self.text(clip(text, LONGEST_TEXT)).encode())
 
     def _file(self, file: File, source: Blobs) -> str | None:
-        """Other files than text and images can hold names that cannot be taken out."""
-        if not file.stored or file.size > LARGEST_FILE:
+        """Other files than text and images can hold names that cannot be taken out. Training prunes some."""
+        if file.size > LARGEST_FILE or not (file.stored and source.path(file.digest).exists()):
             return None
         data = checked_blob(source, file.digest)
         is_text = b"\0" not in data and not data.startswith(b"%PDF")

@@ -1,11 +1,15 @@
 """The analysis, on simulated raters whose tastes are known."""
 
 import json
+from itertools import combinations
 
+import numpy as np
 import pytest
 from pytest import approx
 
 from engine.experiments.study import analyze_study
+from engine.experiments.study.state import Study
+from projections.analysis.statistics import group_by, kendall_tau
 from tests.engine.experiments.study.raters import make_study, simulate_raters
 from tests.simulation import Simulation, tasks
 
@@ -45,6 +49,9 @@ def test_simulated_raters_who_follow_the_judge_prefer_its_favourite(tmp_path):
 def test_simulated_raters_who_guess_settle_nothing(tmp_path):
     two_agents(tmp_path)
     found = analysed(tmp_path, lambda one, chance: chance.random())
+    rankings = group_by(Study(tmp_path / "study").rankings.values(), lambda one: one.item).values()
+    pairs = [pair for item in rankings for pair in combinations([np.argsort(one.ranking) for one in item], 2)]
+    assert found["tau_between_people"]["mean"] == approx(np.mean([kendall_tau(*pair) for pair in pairs]))
     assert abs(found["tau_between_people"]["mean"]) < 0.25
     assert [line.startswith("It is open") for line in found["conclusions"]] == [True, True]
 

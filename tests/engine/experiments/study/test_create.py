@@ -1,3 +1,4 @@
+import hashlib
 import shutil
 from collections import Counter
 
@@ -49,6 +50,13 @@ def test_a_study_is_complete_without_its_runs_and_its_audit_misses_no_blob(tmp_p
     assert audit(reader).problems == []
     reader.blobs.path(study.items[0].candidates[0].work.files["run.py"]).unlink()
     assert not audit(reader).ok
+
+
+def test_a_file_that_training_pruned_is_listed_and_not_shown(tmp_path):
+    run = Simulation(half, size=3, files={"data.csv": b"1,2"}).write(tmp_path / "run")
+    Reader(run).blobs.path(hashlib.sha256(b"1,2").hexdigest()).unlink()
+    create_study([run], tmp_path / "study")
+    assert Study(tmp_path / "study").items[0].candidates[0].work.files["data.csv"] is None
 
 
 def test_the_margin_rule_takes_triplets_that_one_agent_leads_by_a_fifth(tmp_path):
