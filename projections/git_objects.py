@@ -1,4 +1,7 @@
-"""Git's loose and packed objects, read from bytes that an agent wrote, within a fixed amount of work."""
+"""Git's loose and packed objects, read from bytes that an agent wrote, within a fixed amount of work.
+
+Dulwich cannot do this: it believes the sizes in a pack, so a delta of 3 KB makes it build 200 MB.
+"""
 
 import io
 import struct
