@@ -82,9 +82,11 @@ def view(folders: Sequence[Path], port: int) -> None:
 
 
 def _keep_up(runs: Mapping[str, Watched]) -> None:
-    """So that the first page after an hour away has little to read."""
-    while True:
-        time.sleep(10)
+    """So that the first page after an hour away, or after the run's end, has little to read."""
+    for tick in itertools.count(1):
+        time.sleep(0.2)
         for run in runs.values():
             with contextlib.suppress(BadInput, Stopped, OSError):  # the next page will say so
-                run.index()
+                # A look costs a run that is going some of its time. With no writer, it is only a `stat`.
+                if tick % 50 == 0 or not run.reader.is_live():
+                    run.index()

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from events.catalog import decode
 from events.log.reader import Reader, Record
-from events.log.wire import SOCKET
 from events.run import RunFinished, RunStarted, RunStopped
 from projections.web.index import QUERIES, Index
 from projections.web.routes import NotFound, Request, Response, Site, url
@@ -69,7 +68,7 @@ class Watched:
 
     def _files(self) -> list[tuple[int, int, int]] | None:
         """What changes with the log while it has no writer."""
-        if (self.reader.folder / SOCKET).exists():
+        if self.reader.is_live():
             return None
         try:
             statuses = [path.stat() for path in sorted(self.reader.folder.glob("events.duckdb*"))]

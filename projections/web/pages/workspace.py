@@ -19,9 +19,8 @@ MOST_LISTED, LARGEST_TEXT, LARGEST_DOWNLOAD = 1000, 200_000, 512 << 20
 
 def _snapshot(visit: Visit, rollout_id: str) -> tuple[Attempt, dict[str, File]]:
     attempt = Attempt.outline(visit, rollout_id)
-    return attempt, snapshot_files(
-        visit.reader.blobs, attempt.workspace.manifest
-    ) if attempt.workspace else {}
+    saved = attempt.workspace
+    return attempt, snapshot_files(visit.reader.blobs, saved.manifest) if saved else {}
 
 
 def files(visit: Visit, rollout_id: str) -> Response:

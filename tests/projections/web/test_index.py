@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from benchmarks.synthetic_run import Shape, Story, write_run
 from events.log.reader import Reader
 from events.log.writer import open_writer
+from events.log.wire import SOCKET
 from events.rollout import AttemptLost, RolloutStarted
 from projections.status import status
 from projections.views import VIEWS
@@ -52,3 +53,10 @@ def test_a_run_that_is_replaced_is_read_again(tmp_path):
     write_run(tmp_path / "run", rollouts=16, turns=1, agent="other")
     assert {row.agent for row in run.index().rows.values()} == {"other"}
     assert not run.search(run.index(), "transcripts", "plot.py").attempts
+
+
+def test_a_log_whose_writer_was_killed_is_not_opened_again_until_it_changes(tmp_path, monkeypatch):
+    (write_run(tmp_path, rollouts=8) / SOCKET).touch()
+    run = Watched("run", tmp_path)
+    monkeypatch.delattr(Reader, "pages")
+    assert len(run.index().rows) == 8
