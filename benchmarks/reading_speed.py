@@ -1,31 +1,42 @@
-"""Times every command and viewer page that reads a run, through the command line, on made-up runs.
+"""Times every command and page that reads a run, through the command line, on made-up runs.
 
-    python benchmarks/reading_speed.py [--rollouts 2500] [--keep FOLDER]
+    python -m benchmarks.reading_speed [--rollouts 2700]
 
-It imports nothing of Replica, since a child's peak memory starts from its parent's.
+The runs are an evaluation and a training run, each of the usual size and of ten times that, which is a
+million events; and a few very long rollouts. The large training run is also timed while it is going.
 """
 
 import argparse
 import contextlib
+import hashlib
 import json
-import os
 import random
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import quote
+from typing import Any
+from urllib.parse import quote, urlencode
 
-ROOT = Path(__file__).parents[1]
-CLI = (sys.executable, ROOT / "cli.py")
+from benchmarks.stopwatch import CLI, ROOT, Column, print_table, timed, wait
+
+QUERIES = {
+    "events": "SELECT type, count(*) FROM events GROUP BY 1",
+    "tasks": "SELECT topic, count(*) FROM tasks GROUP BY 1",
+    "rollouts": "SELECT task_id, avg(reward), avg(turns), sum(cost_usd) FROM rollouts GROUP BY 1",
+    "turns": "SELECT turn, avg(output_tokens), avg(weight) FROM turns GROUP BY 1",
+    "tool_calls": "SELECT name, count(*), avg(duration_s) FROM tool_calls GROUP BY 1",
+    "judge_draws": "SELECT judge, avg(score), avg(visual_fidelity) FROM judge_draws GROUP BY 1",
+    "steps": "SELECT step // 100, avg(mean_reward) FROM steps GROUP BY 1",
+}
 COMMANDS = {
     "status": ("status",),
-    "sql": ("sql", "SELECT task_id, avg(reward), sum(cost_usd) FROM rollouts GROUP BY 1"),
+    **{f"sql on {view}": ("sql", query) for view, query in QUERIES.items()},
     "replay": ("replay",),
     "replay ROLLOUT": ("replay", "{rollout}"),
     "audit": ("audit",),
@@ -44,115 +55,149 @@ PAGES = {
     "tasks": "/tasks?sort=reward",
     "group": "/groups/{group}",
     "rollout": "/rollouts/{rollout}",
+    "judge's transcript": "/rollouts/{rollout}?actor=judge/main/0/0",
+    "plot": "/blobs/{plot}",
     "files": "/rollouts/{rollout}/files?path=task/writeup.md",
     "commits": "/rollouts/{rollout}/commits",
+    "committed plot": "/rollouts/{rollout}/objects/{committed}",
     "steps": "/steps",
     "step": "/steps/{step}",
     "events": "/events?type=draw_ended",
     "event": "/events/{seq}",
     "SQL": "/sql?q=FROM tasks WHERE task_id > '{task}'",
+    "CSV": "/csv?q=FROM tasks WHERE task_id > '{task}'",
 }
-TRAINING_ONLY = ("export adapter", "steps", "step")
+# What is timed only on a run that was made with this option.
+NEEDS = dict.fromkeys(("sql on steps", "export adapter", "steps", "step"), "--steps")
+NEEDS |= {"judge's transcript": "--weighted", "committed plot": "--files"}
 SCORED = """
-    SELECT rollout_id AS rollout, group_id AS "group", task_id AS task, step, attempts.seq
-    FROM attempts JOIN credits USING (rollout_id) ORDER BY md5(rollout_id) LIMIT 100
+    SELECT rollout_id AS rollout, group_id AS "group", task_id AS task, step, plot, seq
+    FROM rollouts JOIN (SELECT rollout_id, seq FROM attempts) USING (rollout_id)
+    WHERE reward IS NOT NULL ORDER BY md5(rollout_id) LIMIT 100
 """
-Rollout = dict[str, object]
+MAKE = (sys.executable, "-m", "benchmarks.synthetic_run")
 
 
-def shapes(usual: int) -> dict[str, str]:
-    """The options of `synthetic_run` for each column."""
-    large = 10 * usual
-    return {
-        f"{usual:,} rollouts": f"--rollouts={usual} --turns=10 --weighted",
-        f"{large:,} rollouts": f"--rollouts={large} --turns=10 --weighted",
-        f"{large:,} in training, going": f"--rollouts={2 * large} --turns=7 --steps={large // 40} --going",
-        "2,000 turns, 20,000 files": "--rollouts=1 --group=1 --turns=2000 --files=20000 --weighted",
-    }
+class Browser:
+    def __init__(self) -> None:
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        self._times: defaultdict[str, list[float]] = defaultdict(list)
+
+    def open(self, name: str, address: str, **form: str) -> None:
+        start = time.perf_counter()
+        self._opener.open(quote(address, safe=":/?&="), urlencode(form).encode() or None, timeout=60).read()
+        self._times[name].append(1000 * (time.perf_counter() - start))
+
+    def figures(self) -> Column:
+        return {name: f"{statistics.median(ms):.0f} / {max(ms):.0f} ms" for name, ms in self._times.items()}
 
 
 @contextlib.contextmanager
-def made(run: Path, shape: str) -> Iterator[None]:
-    if "--going" in shape:
-        shutil.rmtree(run, ignore_errors=True)
-    if run.exists():
-        yield
-        return
-    command = [sys.executable, "-m", "benchmarks.synthetic_run", run, *shape.split()]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as writer:
-        try:
-            writer.stdout.readline()
-            yield
-        finally:
-            writer.terminate()
-
-
-def peak_memory(process: subprocess.Popen[bytes]) -> str:
-    """Waits for the process to end."""
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    return f"{usage.ru_maxrss >> 10} MiB"
-
-
-def time_command(run: Path, words: tuple[str, ...], rollout: Rollout) -> str:
-    with tempfile.TemporaryDirectory(dir=run.parent) as scratch:
-        name, *rest = (word.format(**rollout, out=f"{scratch}/out") for word in words)
-        start = time.perf_counter()
-        process = subprocess.Popen([*CLI, name, run, *rest], stdout=subprocess.DEVNULL)
-        memory = peak_memory(process)
-        if process.returncode:
-            sys.exit(f"{name} failed on {run}")
-        return f"{time.perf_counter() - start:.1f} s, {memory}"
-
-
-def time_pages(run: Path, pages: dict[str, str], rollouts: list[Rollout]) -> dict[str, str]:
-    """The first request for each, and the median of five more, each about a rollout drawn anew."""
-    client, figures = urllib.request.build_opener(urllib.request.ProxyHandler({})), {}
-    start = time.perf_counter()
-    viewer = subprocess.Popen([*CLI, "view", run, "--port=0"], stdout=subprocess.PIPE)
+def serving(column: Column, name: str, *words: object) -> Iterator[tuple[Browser, str]]:
+    """Gives the first address that the command prints."""
+    start, browser = time.perf_counter(), Browser()
+    command = [*CLI, *name.split(), *map(str, words), "--port=0"]
+    server = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     try:
-        address = f"{viewer.stdout.readline().decode().strip()}runs/{run.name}"
+        address = server.stdout.readline().decode().split()[-1]
         ready = time.perf_counter() - start
-        for name, path in pages.items():
-            times = []
-            for rollout in random.choices(rollouts, k=6):
-                start = time.perf_counter()
-                client.open(address + quote(path.format(**rollout), safe="/?&="), timeout=60).read()
-                times.append(1000 * (time.perf_counter() - start))
-            figures[f"page: {name}"] = f"{times[0]:.0f} / {statistics.median(times[1:]):.0f} ms"
+        yield browser, address
     finally:
-        viewer.terminate()
-    return {"view, until it serves": f"{ready:.1f} s, {peak_memory(viewer)}"} | figures
+        server.terminate()
+        _, memory = wait(server)
+    column |= {f"{name}, until it serves": f"{ready:.1f} s, {memory} MiB"} | browser.figures()
 
 
-def measure(run: Path, shape: str) -> dict[str, str]:
-    left_out = () if "--steps" in shape else TRAINING_ONLY
-    with made(run, shape):
-        rollouts = json.loads(subprocess.check_output([*CLI, "sql", run, SCORED, "--format=json"]))
-        figures = {
-            name: "–" if name in left_out else time_command(run, words, rollouts[0])
-            for name, words in COMMANDS.items()
-        }
-        return figures | time_pages(
-            run, {n: path for n, path in PAGES.items() if n not in left_out}, rollouts
-        )
+def rows(run: Path, query: str) -> list[dict[str, Any]]:
+    return json.loads(subprocess.check_output([*CLI, "sql", run, query, "--format=json"]))
 
 
-def main(folder: Path, usual: int) -> None:
-    columns = {
-        title: measure(folder / f"{usual}-{at}", shape)
-        for at, (title, shape) in enumerate(shapes(usual).items())
-    }
-    print(f"| | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")
-    for name in max(columns.values(), key=len):
-        print(f"| {name} | {' | '.join(column.get(name, '–') for column in columns.values())} |")
-    print("\nA page has the time of its first request, and the median of the next five.")
+def time_run(run: Path, shape: str, writer: subprocess.Popen[bytes] | None = None) -> Column:
+    """A `writer` is stopped at the end."""
+    column: Column = {}
+    rollouts = rows(run, SCORED)
+    for rollout in rollouts:
+        (plot,) = (path.read_bytes() for path in run.glob(f"blobs/*/{rollout['plot']}"))
+        rollout["committed"] = hashlib.sha1(b"blob %d\0%b" % (len(plot), plot)).hexdigest()
+    for name, (command, *words) in COMMANDS.items():
+        if NEEDS.get(name, "") in shape:
+            with tempfile.TemporaryDirectory(dir=run.parent) as scratch:
+                values = rollouts[0] | {"out": f"{scratch}/out"}
+                column[name] = timed(command, run, *(word.format(**values) for word in words))
+    with serving(column, "view", run) as (browser, address):
+        for name, path in PAGES.items():
+            for rollout in random.choices(rollouts, k=7 * (NEEDS.get(name, "") in shape)):
+                browser.open(f"page: {name}", f"{address}runs/{run.name}{path.format(**rollout)}")
+        if writer:
+            writer.terminate()
+            writer.wait()
+            browser.open("page: overview, just after the run stops", f"{address}runs/{run.name}")
+    return column
+
+
+def time_study(runs: list[Path], items: int) -> Column:
+    """One rater answers every item."""
+    study = runs[0].with_name("study")
+    column = {"study create": timed("study", "create", *runs, "--out", study, f"--items={items}")}
+    chosen = rows(study, "SELECT seq FROM events WHERE type = 'item_chosen'")
+    with serving(column, "study serve", study) as (browser, link):
+        for item in (f"{link}/{number + 1}" for number in range(len(chosen))):
+            browser.open("rater: list", link)
+            browser.open("rater: an item", item)
+            browser.open("rater: a draft", f"{item}/draft", shows="It")
+            browser.open("rater: an answer", item, shows="It falls.", plan="Run it.")
+            for part in ("task/paper.pdf", "A/plot.png", "A/trace", "B/repository", "C/file?name=writeup.md"):
+                browser.open("rater: a file or trace", f"{item}/{part}")
+            order = "".join(random.sample("ABC", 3))
+            browser.open("rater: an answer", item, order=order, overall="So.", **dict.fromkeys("ABC", "So."))
+    return column | {"study analyze": timed("study", "analyze", study)}
+
+
+@contextlib.contextmanager
+def made(shape: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run([*MAKE, run := Path(scratch, "run"), *shape.split()], cwd=ROOT, check=True)
+        yield run
+
+
+def evaluation(shape: str, items: int) -> Column:
+    """The report of two agents and the study have a rival on the same tasks, with one turn a rollout."""
+    with made(shape) as run, made(f"{shape} --turns=1 --files=0 --agent=rival --seed=1") as rival:
+        both = {"report of two agents": timed("report", run, rival, "--out", run.with_name("report"))}
+        return time_run(run, shape) | both | time_study([run, rival], items)
+
+
+def training(rollouts: int, going: bool = False) -> Iterator[tuple[str, Column]]:
+    """Once the run is stopped, it is timed as one with no writer."""
+    shape = f"--rollouts={2 * rollouts} --turns=7 --steps={max(rollouts // 40, 2)} --going"
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [*MAKE, run := Path(scratch, "run"), *shape.split()]
+        with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as writer:
+            try:
+                writer.stdout.readline()
+                if going:
+                    yield f"training of {rollouts:,}, going", time_run(run, shape, writer)
+            finally:
+                writer.terminate()
+        yield f"training of {rollouts:,}", time_run(run, shape)
+
+
+def columns(usual: int) -> Iterator[tuple[str, Column]]:
+    yield from training(2 * usual)
+    yield from training(20 * usual, going=True)
+    for size, items in ((usual, 10), (10 * usual, 100)):
+        yield f"evaluation of {size:,}", evaluation(f"--rollouts={size} --turns=10 --weighted", items)
+    turns, files = usual * 20 // 27, usual * 200 // 27
+    long = f"--rollouts=2 --group=2 --turns={turns} --files={files} --weighted"
+    yield f"2 of {turns:,} turns and {files:,} files", evaluation(long, 1)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rollouts", type=int, default=2500, help="of the usual evaluation")
-    parser.add_argument("--keep", type=Path, help="keep the runs here, and use them again")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        main((arguments.keep or Path(scratch)).absolute(), arguments.rollouts)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--rollouts", type=int, default=2700, help="of the usual evaluation")
+    found = {}
+    for title, column in columns(parser.parse_args().rollouts):
+        found[title] = column
+        print(f"Timed: {title}", file=sys.stderr)
+    print_table(found)
+    print("A page has the median and the worst of its requests, the first included.")

@@ -10,9 +10,10 @@ import argparse
 import hashlib
 import itertools
 import random
+import signal
 import subprocess
 import tempfile
-import time
+import threading
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -97,7 +98,7 @@ class Story:
             " ".join(self.random.choices(WORDS.split(), k=24)).capitalize() + "." for _ in range(999)
         ]
         self.plots = [blobs.put_file(path) for path in EXAMPLES]
-        self.workspaces = [self._workspace(plot) for plot in self.plots[: shape.rollouts]]
+        self.workspaces = [self._workspace(plot) for plot in self.plots[: 1 if shape.files else None]]
         self.tokens: dict[str, str] = {}
 
     def events(self) -> Iterator[Event]:
@@ -300,15 +301,16 @@ def write_run(folder: Path, **shape: Any) -> Path:
 
 
 def keep_going(folder: Path, shape: Shape) -> None:
-    """Writes the first half of the run and prints a line. The rest comes at 300 events a second."""
+    """Writes the first half of the run and prints a line. Then come 300 events a second, until SIGTERM."""
+    stop = threading.Event()
     with open_writer(folder, VIEWS) as writer:
         events = Story(shape, writer.blobs).events()
         each = 2 * shape.turns + shape.draws * (5 if shape.weighted else 1) + 3
         append(writer, itertools.islice(events, shape.rollouts // 2 * each))
+        signal.signal(signal.SIGTERM, lambda *_: stop.set())
         print("going", flush=True)
-        while some := list(itertools.islice(events, 30)):
-            writer.append(*some)
-            time.sleep(0.1)
+        while not stop.wait(0.1):
+            writer.append(*itertools.islice(events, 30))
 
 
 if __name__ == "__main__":
