@@ -1,6 +1,7 @@
 """A patch's hunks, found in a file's text and applied to it."""
 
 import bisect
+import functools
 import itertools
 from collections.abc import Callable
 
@@ -12,7 +13,7 @@ _PLAIN = str.maketrans(
     dict.fromkeys("‐‑‒–—―−", "-")
     | dict.fromkeys("‘’‚‛", "'")
     | dict.fromkeys("“”„‟", '"')
-    | dict.fromkeys(f"\u00a0\u2002\u2003\u2009\u202f\u3000{_BOM}", " ")
+    | dict.fromkeys([*map(chr, range(0x2002, 0x200B)), *"\u00a0\u202f\u205f\u3000", _BOM], " ")
 )
 # From exact to loose: the first that finds the lines is used.
 _LIKENESSES: list[Callable[[str], str]] = [
@@ -30,7 +31,7 @@ def updated(text: str, hunks: list[Hunk], path: str) -> str:
     ending = "\r" if lines and lines[0].endswith("\r") else ""
     if lines and not text.endswith("\n"):
         lines[-1] = lines[-1].removesuffix("\r") + ending
-    find = _Finder(lines).find
+    find = _finder(lines)
     result: list[str] = []
     appended: list[str] = []
     done = searched = 0
@@ -64,21 +65,28 @@ def _readings(edits: list[str]) -> list[list[str]]:
     return [edits[: len(edits) - dropped] for dropped in sorted({0, min(blanks, 1), blanks})]
 
 
-class _Finder:
-    """Each likeness of the file is made once, so that many hunks cost little more than one."""
+class _Likeness:
+    """A file's lines as `like` sees them. It is made once, so that many hunks cost little more than one."""
 
-    def __init__(self, lines: list[str]) -> None:
-        self._lines = lines
-        self._made: dict[Callable[[str], str], tuple[str, list[int]]] = {}
+    def __init__(self, lines: list[str], like: Callable[[str], str]) -> None:
+        self._like, lines = like, list(map(like, lines))
+        self._text, self._present = "\n".join(["", *lines, ""]), set(lines)
+        self._breaks = list(itertools.accumulate((len(line) + 1 for line in lines), initial=0))
 
-    def find(self, wanted: list[str], start: int, at_end: bool) -> int | None:
-        start = max(start, len(self._lines) - len(wanted)) if at_end else start
-        for like in _LIKENESSES:
-            if like not in self._made:
-                lines = list(map(like, self._lines))
-                breaks = list(itertools.accumulate((len(line) + 1 for line in lines), initial=0))
-                self._made[like] = "\n".join(["", *lines, ""]), breaks
-            text, breaks = self._made[like]
-            if (position := text.find("\n".join(["", *map(like, wanted), ""]), breaks[start])) >= 0:
-                return bisect.bisect_left(breaks, position)
-        return None
+    def find(self, wanted: list[str], start: int) -> int | None:
+        wanted = list(map(self._like, wanted))
+        if not self._present.issuperset(wanted):  # or each loose hunk would first pass over the whole file
+            return None
+        position = self._text.find("\n".join(["", *wanted, ""]), self._breaks[start])
+        return bisect.bisect_left(self._breaks, position) if position >= 0 else None
+
+
+def _finder(lines: list[str]) -> Callable[[list[str], int, bool], int | None]:
+    likeness = functools.cache(functools.partial(_Likeness, lines))
+
+    def find(wanted: list[str], start: int, at_end: bool) -> int | None:
+        start = max(start, len(lines) - len(wanted)) if at_end else start
+        places = (likeness(like).find(wanted, start) for like in _LIKENESSES)
+        return next((place for place in places if place is not None), None)
+
+    return find

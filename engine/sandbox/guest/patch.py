@@ -8,107 +8,85 @@ from .arguments import Arguments, absolute
 from .files import read_whole
 from .hunks import updated
 from .output import Refusal, explain
-from .patch_format import added_text, parse, update_of
+from .patch_format import Change, added_text, parse, update_of
 
 _LARGEST_FILE = 16 << 20
 
 
 def apply_patch(arguments: Arguments) -> str:
-    plan, summary = _Plan(), ["Success. Updated the following files:"]
     try:
-        for change in parse(arguments.text("input")):
-            target = change.path
-            if change.kind == "A":
-                plan.write(target, added_text(change.body))
-            elif change.kind == "D":
-                plan.delete(target)
-            else:
-                target, hunks = update_of(change)
-                plan.move(change.path, target, updated(plan.read(change.path), hunks, change.path))
-            summary.append(f"{change.kind} {target}")
-        plan.commit()
+        with contextlib.ExitStack() as undo:
+            edits = _Edits(undo)
+            summary = [f"{each.kind} {edits.apply(each)}\n" for each in parse(arguments.text("input"))]
+            undo.pop_all()
     except (Refusal, OSError, UnicodeError) as error:
         raise Refusal(f"{explain(error).removeprefix('Error: ')}\nNo file was changed.") from None
-    return "\n".join(summary) + "\n"
+    for aside in edits.set_aside:
+        os.unlink(aside)
+    return "".join(["Success. Updated the following files:\n", *summary])
 
 
-class _Plan:
-    """The files as the patch leaves them, held in memory until all of it is known to fit."""
+class _Edits:
+    """Each change meets the files as the one before left them. An old file is only set aside, for `undo`."""
 
-    def __init__(self) -> None:
-        self._files: dict[str, bytes | None] = {}
-        self._modes: dict[str, int | None] = {}
+    def __init__(self, undo: contextlib.ExitStack) -> None:
+        self._undo = undo
+        self.set_aside: list[str] = []
 
-    def read(self, path: str) -> str:
-        key = self._followed(path)
-        data = self._files[key] if key in self._files else read_whole(key, _LARGEST_FILE)
-        if data is None:
-            raise Refusal(f"{path} was removed earlier in this patch.")
-        return data.decode(errors="surrogateescape")
+    def apply(self, change: Change) -> str:
+        """Gives the path at which the file ends up."""
+        if change.kind == "A":
+            self._write(_followed(change.path), added_text(change.body))
+        elif change.kind == "D":
+            self._delete(change.path)
+        else:
+            target, hunks = update_of(change)
+            source, destination = _followed(change.path), _followed(target)
+            text = read_whole(source, _LARGEST_FILE).decode(errors="surrogateescape")
+            self._write(destination, updated(text, hunks, change.path), os.stat(source).st_mode)
+            if source != destination:
+                self._delete(change.path)
+            return target
+        return change.path
 
-    def write(self, path: str, text: str) -> None:
-        key = self._followed(path)
-        if key not in self._files and os.path.exists(key):
-            if not os.path.isfile(key):
+    def _write(self, path: str, text: str, mode: int | None = None) -> None:
+        if os.path.lexists(path):
+            if not os.path.isfile(path):
                 raise Refusal(f"{path} is not a regular file.")
-            self._modes[key] = self._mode(key)
-        self._files[key] = text.encode(errors="surrogateescape")
+            mode = mode or os.stat(path).st_mode
+            self._delete(path)
+        self._make_folders(os.path.dirname(path))
+        with open(path, "xb") as file:
+            self._undo.callback(os.unlink, path)
+            file.write(text.encode(errors="surrogateescape"))
+        if mode:
+            os.chmod(path, stat.S_IMODE(mode))
 
-    def move(self, path: str, target: str, text: str) -> None:
-        source, destination = self._followed(path), self._followed(target)
-        self.write(target, text)
-        if source != destination:
-            self._modes[destination] = self._mode(source)
-            self.delete(path)
-
-    def delete(self, path: str) -> None:
-        key = _name_of(path)
-        on_disk = os.path.islink(key) or (os.path.exists(key) and not os.path.isdir(key))
-        if not (self._files[key] is not None if key in self._files else on_disk):
+    def _delete(self, path: str) -> None:
+        name = _name_of(path)
+        if not os.path.lexists(name) or stat.S_ISDIR(os.lstat(name).st_mode):
             raise Refusal(f"cannot delete {path}: there is no such file.")
-        self._files[key] = None
-        self._modes.pop(key, None)
+        self.set_aside.append(aside := f"{os.path.dirname(name)}/.patch-{os.urandom(8).hex()}")
+        os.rename(name, aside)
+        self._undo.callback(os.rename, aside, name)
 
-    def commit(self) -> None:
-        set_aside = []
-        with contextlib.ExitStack() as undo:
-            for path in self._files:
-                if os.path.lexists(path):
-                    set_aside.append(aside := f"{os.path.dirname(path)}/.patch-{os.urandom(8).hex()}")
-                    os.rename(path, aside)
-                    undo.callback(os.rename, aside, path)
-            for path, data in self._files.items():
-                if data is not None:
-                    _make_folders(os.path.dirname(path), undo)
-                    with open(path, "xb") as file:
-                        undo.callback(os.unlink, path)
-                        file.write(data)
-                    if (mode := self._modes.get(path)) is not None:
-                        os.chmod(path, mode)
-            undo.pop_all()
-        for aside in set_aside:
-            os.unlink(aside)
-
-    def _mode(self, key: str) -> int | None:
-        return self._modes.get(key) if key in self._files else stat.S_IMODE(os.stat(key).st_mode)
-
-    def _followed(self, path: str) -> str:
-        key = _name_of(path)
-        return key if key in self._files else os.path.realpath(key)
+    def _make_folders(self, folder: str) -> None:
+        missing = []
+        while not os.path.lexists(folder):
+            missing.append(folder)
+            folder = os.path.dirname(folder)
+        for path in reversed(missing):
+            os.mkdir(path)
+            self._undo.callback(os.rmdir, path)
 
 
 def _name_of(path: str) -> str:
+    """`path` with every link followed but its last part."""
     folder, name = os.path.split(absolute(path))
     if name in ("", ".", ".."):
         raise Refusal(f"{path!r} is not the name of a file.")
     return os.path.join(os.path.realpath(folder), name)
 
 
-def _make_folders(folder: str, undo: contextlib.ExitStack) -> None:
-    missing = []
-    while not os.path.lexists(folder):
-        missing.append(folder)
-        folder = os.path.dirname(folder)
-    for path in reversed(missing):
-        os.mkdir(path)
-        undo.callback(os.rmdir, path)
+def _followed(path: str) -> str:
+    return os.path.realpath(_name_of(path))

@@ -45,17 +45,16 @@ def parse(patch: str) -> list[Change]:
 
 def added_text(body: list[str]) -> str:
     """The `+` is optional. Where most lines go without, a `+` is part of the file."""
-    marked = sum(line.startswith("+") for line in body)
+    pluses = sum(line.startswith("+") for line in body)
+    marked = pluses > 0 and 2 * pluses >= sum(map(bool, body))
     syntax = (_BEGIN, _END, _MOVE, _END_OF_FILE, *_KINDS, *(("@@", "\\ No newline") if marked else ()))
     if stray := next((line for line in body if line.lstrip().startswith(syntax)), None):
         raise Refusal(
             f"a new file takes only its lines, each after a '+'. This is out of place: {stray[:200]}"
         )
-    if not marked or 2 * marked < sum(map(bool, body)):
+    if not marked:
         return "".join(f"{line}\n" for line in body)
-    while not body[-1]:
-        body = body[:-1]
-    return "".join(f"{line.removeprefix('+')}\n" for line in body)
+    return "".join(f"{line.removeprefix('+')}\n" for line in "\n".join(body).rstrip("\n").split("\n"))
 
 
 def update_of(change: Change) -> tuple[str, list[Hunk]]:

@@ -55,6 +55,8 @@ def test_patches_apply_as_in_codex(case):
         (["+a", "b"], "a\nb\n"),
         (["x = (1", "+ 2", ")"], "x = (1\n+ 2\n)\n"),
         (["++a"], "+a\n"),
+        (["--- a", "@@ -1 +1 @@", "-x", "+y"], "--- a\n@@ -1 +1 @@\n-x\n+y\n"),
+        pytest.param(["+a", "+", *[""] * 300_000], "a\n\n", id="many blank lines"),
     ],
 )
 def test_the_plus_is_optional_in_a_new_file(body, text):
@@ -153,3 +155,18 @@ def test_many_hunks_do_not_each_pass_over_the_file(monkeypatch):
     before = {"f": "".join(f"{number}\n" for number in range(1000))}
     patch = wrapped("*** Update File: f", *(f"@@\n-{number}" for number in range(1, 1000)))
     assert outcome(before, patch)[1] == {"f": "0\n"} and len(looked_at) < 3000
+
+
+@pytest.mark.parametrize(("target", "name"), [("data", "link/f"), ("via", "link/f"), ("data/f", "link")])
+def test_a_link_that_the_patch_has_deleted_is_not_followed(tmp_path, target, name):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/f").write_text("kept\n")
+    (tmp_path / "via").symlink_to("data")
+    (tmp_path / "link").symlink_to(target)
+    assert apply_in(tmp_path, wrapped("*** Delete File: link", f"*** Add File: {name}", "+new"))
+    assert [(tmp_path / each).read_text() for each in ("data/f", name)] == ["kept\n", "new\n"]
+
+
+@pytest.mark.parametrize("space", "\u00a0\u2002\u2005\u200a\u202f\u205f\u3000")
+def test_a_plain_space_matches_a_typographic_one(space):
+    assert outcome({"f": f"a{space}b\n"}, wrapped("*** Update File: f", "-a b", "+c"))[1] == {"f": "c\n"}
