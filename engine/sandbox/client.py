@@ -21,6 +21,8 @@ from events.errors import Stopped
 _NO_SPACE = "No space left on device"
 _GRACE = 30.0
 _START_SECONDS = 300.0
+_LARGEST_INPUT = LARGEST_FRAME // 2
+_TOO_LARGE = f"Error: the input is larger than the {_LARGEST_INPUT >> 20} MiB that a sandbox takes at once."
 
 
 class Host(Protocol):
@@ -70,8 +72,8 @@ class Guest:
         self, call_id: str, name: str, arguments: str, seconds_left: float, *, resumed: bool = False
     ) -> Result:
         body = arguments.encode(errors="surrogatepass")
-        if len(body) > LARGEST_FRAME // 2:
-            return Result("Error: the arguments are too long. Split the work into several calls.", ok=False)
+        if len(body) > _LARGEST_INPUT:
+            return Result(f"{_TOO_LARGE} Split the work into several calls.", ok=False)
         connection = await self.connect(for_commands=name != "read_file")
         result = None
         if self._inherited or not resumed:
@@ -128,10 +130,13 @@ class Guest:
         stdin: str = "",
         workdir: str = WORKDIR,
     ) -> AsyncIterator[str | Exit]:
-        connection = await self.connect(for_commands=True)
-        frames: asyncio.Queue[Frame | None] = asyncio.Queue()
         head = ["stream", call_id, list(argv), _seconds(seconds_left), workdir]
         request, unfinished, end = pack(head, stdin.encode(errors="replace")), bytearray(), None
+        if len(request) > _LARGEST_INPUT:
+            yield Exit(126, _TOO_LARGE)
+            return
+        connection = await self.connect(for_commands=True)
+        frames: asyncio.Queue[Frame | None] = asyncio.Queue()
         if self._marks.claim_stream(call_id, self._identity):
             with connection.asking(call_id, request, frames.put_nowait, _seconds(seconds_left) + _GRACE):
                 while (end := await frames.get()) and end[0][0] == "output":

@@ -14,6 +14,7 @@ from typing import Any
 
 import anyio
 
+from engine import gpus
 from engine.sandbox import policy
 from engine.sandbox.cgroups import find_cgroups
 from engine.sandbox.client import open_guest
@@ -70,15 +71,15 @@ class LocalSandboxes:
 
     def setup(self, spec: Spec) -> dict[str, Any]:
         setup, processes = self._rules.setup(spec), self._rules.settings.processes
-        name = name_of(setup["folder"])
+        record = self._record(spec.folder)
         setup["env"] = {"PATH": PATH, "CUDA_VISIBLE_DEVICES": ",".join(spec.devices)} | setup["env"]
         return setup | {
-            "record": f"{self._records}/{name}",
-            "cgroup": f"{self._cgroups.parent}/replica-{name}" if self._cgroups else "",
+            "record": record,
+            "cgroup": f"{self._cgroups.parent}/replica-{os.path.basename(record)}" if self._cgroups else "",
             "watch_memory": None if self._cgroups else self._rules.memory,
             "processes": processes,
             "rlimits": {resource.RLIMIT_NPROC: processes},
-            "device_files": _device_files(spec.devices),
+            "device_files": gpus.device_files(spec.devices) if spec.devices else [],
         }
 
     async def start(self, spec: Spec, listener: socket.socket) -> None:
@@ -86,14 +87,18 @@ class LocalSandboxes:
 
     async def limit(self, folder: Path) -> None:
         """A control group costs the kernel memory for each mount on the machine, so it comes when needed."""
-        record = kernel.read(f"{self._records}/{name_of(os.path.abspath(folder))}")
+        record = kernel.read(self._record(folder))
         if self._cgroups and record:
             pid, born, cgroup, _ = record.split(b"\n", 3)
             if cgroup and _is_alive(int(pid), born):
                 await anyio.to_thread.run_sync(self._cgroups.confine, int(pid), Path(os.fsdecode(cgroup)))
 
     async def stop(self, folder: Path) -> None:
-        await _end(f"{self._records}/{name_of(os.path.abspath(folder))}")
+        await _end(self._record(folder))
+
+    def _record(self, folder: Path) -> str:
+        """The file in which a guest leaves its process id, for any engine that has to end it."""
+        return f"{self._records}/{name_of(os.path.abspath(folder))}"
 
     async def fork_server(self) -> socket.socket:
         async with self._launching:
@@ -143,14 +148,6 @@ class LocalSandboxes:
         for folder in (self._records, self._rules.work / ".root"):
             with contextlib.suppress(OSError):
                 folder.rmdir()
-
-
-def _device_files(devices: tuple[str, ...]) -> list[str]:
-    if not devices:
-        return []
-    from engine.gpus import device_files
-
-    return device_files(devices)
 
 
 def _expect_ready(control: socket.socket) -> None:

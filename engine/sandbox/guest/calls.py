@@ -8,6 +8,7 @@ from typing import Any
 from . import files
 from .arguments import Arguments
 from .commands import RESTARTED, Answer, Commands
+from .grep import grep_files
 from .output import Clip, Refusal, bounded, explain
 from .patch import apply_patch
 from .processes import Process
@@ -111,7 +112,7 @@ class Calls:
         elif name == "apply_patch":
             answer(apply_patch(arguments), True)  # in the guest itself, so a turn's patches apply in order
         elif name in ("list_dir", "grep_files"):
-            commands.apart(partial(getattr(files, name), arguments), answer)
+            commands.apart(partial(files.list_dir if name == "list_dir" else grep_files, arguments), answer)
         elif name in ("job_output", "kill_job"):
             getattr(commands, name)(arguments, answer)
         elif name == "view_image":

@@ -185,11 +185,12 @@ def _execute(argv: list[str], workdir: str, env: dict[str, str]) -> None:
         try:
             os.execvpe(argv[0], argv, env)
         except OSError as error:
-            if error.errno != errno.E2BIG or argv[:2] != ["bash", "-c"]:
+            if error.errno != errno.E2BIG or argv[:2] not in (["bash", "-c"], ["bash", "-lc"]):
                 raise
         # Linux takes 128 KiB in one argument, and a script with a long here-document is more.
         script = kernel.memory_file(os.fsencode(argv[2]))
-        os.execvpe("bash", ["bash", f"/dev/fd/{script}", *argv[4:]], env)
+        login = ["-l"] if argv[1] == "-lc" else []
+        os.execvpe("bash", ["bash", *login, f"/dev/fd/{script}", *argv[4:]], env)
     except (OSError, ValueError) as error:
         os.write(2, bounded(f"Cannot run {argv[0]!r}: {getattr(error, 'strerror', error)}.\n"))
         os._exit(127)

@@ -1,13 +1,10 @@
-"""The tools that read: `read_file`, `list_dir`, `grep_files` and `view_image`."""
+"""The tools that read: `read_file`, `list_dir` and `view_image`."""
 
 import contextlib
-import fnmatch
 import io
 import itertools
 import os
-import re
 import stat
-import warnings
 from collections.abc import Iterable, Iterator
 
 from .arguments import WORKDIR, Arguments
@@ -29,7 +26,7 @@ def regular_size(path: str) -> int:
     raise Refusal(f"{path} is a pipe, socket or device, not a regular file. Use shell, with a timeout.")
 
 
-def _open(path: str) -> io.BufferedReader:
+def open_regular(path: str) -> io.BufferedReader:
     return io.BufferedReader(io.FileIO(os.open(path, os.O_RDONLY | os.O_NONBLOCK)))
 
 
@@ -55,7 +52,7 @@ def read_file(path: str, size: int, offset: int, limit: int) -> str:
     if size > SMALL_FILE:
         lines = _lines(path, offset - 1)
     else:
-        lines = _text(start).split("\n")[offset - 1 : offset + limit] if start else []
+        lines = as_text(start).split("\n")[offset - 1 : offset + limit] if start else []
     shown = [
         f"L{number}: {line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + _CUT}"
         for number, line in zip(range(offset, offset + min(limit, _MOST_LINES) + 1), lines, strict=False)
@@ -64,7 +61,7 @@ def read_file(path: str, size: int, offset: int, limit: int) -> str:
 
 
 def _lines(path: str, skip: int) -> Iterator[str]:
-    with _open(path) as file:
+    with open_regular(path) as file:
         while (block := file.read(SMALL_FILE)) and (count := block.count(b"\n")) < skip:
             skip -= count
         file.seek(-len(block.split(b"\n", skip)[-1]), os.SEEK_CUR)
@@ -72,10 +69,10 @@ def _lines(path: str, skip: int) -> Iterator[str]:
             rest = line
             while rest and not rest.endswith(b"\n"):
                 rest = file.readline(1 << 16)
-            yield _text(line)
+            yield as_text(line)
 
 
-def _text(data: bytes) -> str:
+def as_text(data: bytes) -> str:
     return (
         data.decode(errors="replace")
         .removeprefix("\ufeff")
@@ -117,51 +114,6 @@ def _entries(folder: str, prefix: str, depth: int) -> Iterator[str]:
         if is_folder and depth > 1 and entry.name != ".git":
             with contextlib.suppress(OSError):
                 yield from _entries(entry.path, f"{prefix}{entry.name}/", depth - 1)
-
-
-def grep_files(arguments: Arguments) -> str:
-    """The files that hold a match, newest first, as the Codex CLI's tool gives them."""
-    try:
-        warnings.simplefilter("error")  # of `[[:digit:]]` Python only warns, and then matches something else
-        pattern = re.compile(arguments.text("pattern"))
-    except (re.error, Warning, RecursionError, OverflowError, ValueError) as error:
-        raise Refusal(f"`pattern` is not a valid regular expression in Python: {error}.") from None
-    top, limit = os.path.normpath(arguments.path("path", WORKDIR)), arguments.count("limit", 100)
-    globs = _expand(arguments.text("include", "") or "*")
-    found = []
-    if not os.path.isdir(top):
-        regular_size(top)
-    for path in _files_under(top) if os.path.isdir(top) else [top]:
-        if any(fnmatch.fnmatchcase(path, glob) for glob in globs):
-            with contextlib.suppress(OSError), _open(path) as file:
-                blocks = iter(lambda: file.read(1 << 16) + file.readline(SMALL_FILE), b"")
-                lines = itertools.chain.from_iterable(_text(block).split("\n") for block in blocks)
-                if b"\0" not in file.peek(1) and any(map(pattern.search, lines)):
-                    found.append((-os.fstat(file.fileno()).st_mtime, path))
-    paths = [path for _, path in sorted(found)]
-    more = [f"[{len(paths) - limit} more files match.]"] if len(paths) > limit else []
-    return "\n".join(paths[:limit] + more) or "No matches found."
-
-
-def _expand(glob: str) -> list[str]:
-    """`**/*.{py,md}` as patterns for whole paths."""
-    if glob.count("{") > 5:
-        raise Refusal("`include` takes at most five pairs of braces.")
-    if braces := re.fullmatch(r"(.*?)\{([^{}]*)\}(.*)", glob):
-        return [each for choice in braces[2].split(",") for each in _expand(braces[1] + choice + braces[3])]
-    glob = glob.removeprefix("./").removeprefix("**/").replace("**/", "*")
-    return [glob if glob.startswith("/") else f"*/{glob}"]
-
-
-def _files_under(top: str) -> Iterator[str]:
-    folders = [top]
-    while folders:
-        with contextlib.suppress(OSError):
-            for entry in list(os.scandir(folders.pop())):
-                if entry.is_file(follow_symlinks=False):
-                    yield entry.path
-                elif entry.is_dir(follow_symlinks=False) and entry.name != ".git":
-                    folders.append(entry.path)
 
 
 def view_image(arguments: Arguments) -> tuple[str, bytes]:

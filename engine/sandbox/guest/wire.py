@@ -1,12 +1,16 @@
 """Frames between the engine and a guest: two lengths, a JSON list, and a body of raw bytes."""
 
 import json
+import math
 import struct
 from collections.abc import Iterator
 from typing import Any
 
 _LENGTHS = struct.Struct("!II")
-_DECODER = json.JSONDecoder(parse_constant=str)  # so NaN fits no shape; it would wreck the clock
+# NaN and infinity would wreck the clock. They stay text, and so fit no field that takes a number.
+_DECODER = json.JSONDecoder(
+    parse_constant=str, parse_float=lambda text: text if math.isinf(float(text)) else float(text)
+)
 LARGEST_FRAME = 80 << 20
 
 Frame = tuple[list[Any], bytes]

@@ -18,6 +18,7 @@ from engine.sandbox.checks import checks
 from engine.sandbox.choose import _PACKAGES, open_sandboxes
 from engine.sandbox.connection import short_address
 from engine.sandbox.guest.wire import pack
+from engine.sandbox.seam import run_program
 from events.errors import Stopped
 from tests.engine.sandbox.rig import CHECKOUT, agent_in, lone_agent, settings_for
 from tests.needs import need
@@ -130,6 +131,13 @@ async def test_coding_agents_run_without_showing_their_neighbours(tmp_path, monk
     monkeypatch.setenv("REPLICA_AGENTS_BIN", str(programs))
     async with lone_agent("local", tmp_path) as agent:
         assert await agent.sh("codex; claude") == "codex\nclaude"
+
+
+async def test_a_program_that_floods_the_engine_is_ended(tmp_path):
+    async with lone_agent("local", tmp_path) as agent:
+        argv = ["bash", "-c", "head -c 130M /dev/zero; sleep 100"]
+        (line,), end = await run_program(agent.sandbox, "flood", argv)
+    assert 127 << 20 <= len(line) <= 128 << 20 and end.code == 137 and "128 MiB" in end.stderr
 
 
 async def test_a_dead_fork_server_is_replaced(tmp_path):

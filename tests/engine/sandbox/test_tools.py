@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from engine.sandbox.seam import Exit
+from engine.sandbox.seam import Exit, run_program
 from tests.engine.sandbox.rig import guest_above, processes_of, unique_sleep, until
 
 pytestmark = pytest.mark.anyio
@@ -28,7 +28,20 @@ async def test_shell_takes_a_list_of_words_and_a_folder(agent):
 
 
 async def test_a_command_longer_than_one_argument_may_be_runs(agent):
-    assert await agent.sh(f"wc -c <<'END'\n{'x' * 300_000}\nEND") == "300001"
+    script = f"wc -c <<'END'\n{'x' * 300_000}\nEND\nshopt -q login_shell && echo login; true"
+    assert await agent.sh(script) == "300001"
+    assert await agent.sh(["bash", "-lc", script]) == "300001\nlogin"
+
+
+async def test_past_each_cap_on_size_the_refusal_names_it(agent):
+    await agent.sh("truncate -s 17M large; touch /run/replica/same-guest")
+    patch = "*** Begin Patch\n*** Update File: large\n+x\n*** End Patch"
+    assert "16 MiB" in (await agent.call("apply_patch", input=patch)).output
+    huge = "x" * (41 << 20)
+    assert "40 MiB" in (await agent.sandbox.call("huge", "shell", huge, 60)).output
+    _, end = await run_program(agent.sandbox, "huge input", ["cat"], stdin=huge)
+    assert end.code == 126 and "40 MiB" in end.stderr
+    await agent.sh("test -e /run/replica/same-guest")
 
 
 async def test_python_plots_and_git_commits_with_no_setting_up(agent):
@@ -66,7 +79,7 @@ BAD_CALLS = [
     ("read_file", '{"file_path": "/proc/self/mem"}', "Permission denied"),
     ("list_dir", '{"dir_path": "text"}', "Not a directory"),
     ("grep_files", '{"pattern": "("}', "not a valid regular expression"),
-    ("grep_files", '{"pattern": "[[:digit:]]"}', "not a valid regular expression in Python"),
+    ("grep_files", '{"pattern": "[[:digits:]]"}', "The classes are alnum"),
     ("grep_files", json.dumps({"pattern": "x", "include": "{a,b}" * 1500}), "pairs of braces"),
     ("grep_files", '{"pattern": "x", "path": "pipe"}', "not a regular file"),
     ("view_image", '{"path": "pipe"}', "not a regular file"),
@@ -187,9 +200,8 @@ async def test_a_job_is_reported_once_when_it_ends(agent):
 
 async def test_kill_job_ends_the_job_and_its_children(agent):
     child = unique_sleep()
-    job = (await agent.call("shell", command=f"(setsid {child} &); {child}", background=True)).output.split()[
-        -1
-    ]
+    started = await agent.call("shell", command=f"(setsid {child} &); {child}", background=True)
+    job = started.output.split()[-1]
     await until(lambda: len(processes_of(child)) == 2)
     assert "has ended" in (await agent.call("kill_job", job_id=job)).output
     await until(lambda: not processes_of(child))

@@ -26,6 +26,7 @@ def test_frames_survive_any_cutting(sent, size):
     [
         *(b"", b"[]", b"{}", b"7", b'"hold"', b"[[]]", b"\xff", b"[" * 5000),
         *(b'["failed"]', b'["hello", 1, 2]', b'["release", NaN]', b'["release", Infinity]', b'["_run"]'),
+        *(b'["release", 1e999]', b'["result", "id", true, -1e999, false, false, 0]'),
     ],
     ids=lambda head: repr(head[:20]),
 )
