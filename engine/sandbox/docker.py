@@ -26,6 +26,10 @@ from events.errors import Stopped
 
 _MOST_CONTAINERS = 1000
 _REQUEST_SECONDS = 300
+_ENDED_AT_ONCE = (
+    "its guest ended at once; the image needs `python3`, 3.10 or later, and containers must be able to use "
+    "this machine's folders and sockets"
+)
 
 
 @contextlib.contextmanager
@@ -75,7 +79,7 @@ async def connect() -> AsyncIterator[aiodocker.Docker]:
 async def open_docker(rules: policy.Policy) -> AsyncIterator["DockerSandboxes"]:
     async with connect() as docker:
         try:
-            image = await docker.images.inspect(rules.settings.image)
+            image, info = await docker.images.inspect(rules.settings.image), await docker.system.info()
         except (aiodocker.DockerError, aiohttp.ClientError, TimeoutError) as error:
             if getattr(error, "status", None) != 404:
                 raise Stopped(f"Docker cannot show the image {rules.settings.image!r} ({error!r}).") from None
@@ -83,7 +87,7 @@ async def open_docker(rules: policy.Policy) -> AsyncIterator["DockerSandboxes"]:
                 f"Docker has no image {rules.settings.image!r}. Make it with `replica build-image` "
                 "(`--cpu` for a small one), or name another in `sandbox.image`."
             ) from None
-        sandboxes = DockerSandboxes(docker, rules, image["Id"])
+        sandboxes = DockerSandboxes(docker, rules, image["Id"], info)
         try:
             yield sandboxes
         finally:
@@ -92,14 +96,20 @@ async def open_docker(rules: policy.Policy) -> AsyncIterator["DockerSandboxes"]:
 
 
 class DockerSandboxes:
-    def __init__(self, docker: aiodocker.Docker, rules: policy.Policy, image: str) -> None:
+    def __init__(
+        self, docker: aiodocker.Docker, rules: policy.Policy, image: str, info: dict[str, Any]
+    ) -> None:
         self._docker, self._rules, self._image = docker, rules, image
         self._shared = container.shared_mounts(rules)
         self.starting = asyncio.Semaphore(8)
+        # Docker drops a limit for which the kernel has no control group, and starts the container anyway.
+        self._watch_memory = None if info.get("MemoryLimit") else rules.memory
         settings = rules.settings
         self.description = (
-            f"docker, image {settings.image} ({image}): {settings.memory} of memory, {rules.cpus:g} CPUs, "
-            f"{settings.processes} processes, {settings.disk} of disk (by watching)"
+            f"docker, image {settings.image} ({image}): {settings.memory} of memory"
+            f"{' (by watching)' if self._watch_memory else ''}, {rules.cpus:g} CPUs, "
+            f"{settings.processes if info.get('PidsLimit') else 'no limit on'} processes, "
+            f"{settings.disk} of disk (by watching)"
         )
         self.capacity = min(_MOST_CONTAINERS, policy.capacity())
 
@@ -107,7 +117,8 @@ class DockerSandboxes:
         return open_guest(self, spec)
 
     def setup(self, spec: Spec) -> dict[str, Any]:
-        return self._rules.setup(spec) | {"device_files": ["/dev/nvidiactl"] if spec.devices else []}
+        files = ["/dev/nvidiactl"] if spec.devices else []
+        return self._rules.setup(spec) | {"device_files": files, "watch_memory": self._watch_memory}
 
     async def start(self, spec: Spec, listener: socket.socket) -> None:
         setup = self.setup(spec)
@@ -123,7 +134,7 @@ class DockerSandboxes:
             with anyio.fail_after(_REQUEST_SECONDS):
                 while not await _is_called(birth):
                     if not await self._exists(made.id):
-                        raise OSError("its guest ended at once; the image needs `python3`, 3.10 or later")
+                        raise OSError(_ENDED_AT_ONCE)
             with birth.accept()[0] as guest:
                 socket.send_fds(guest, [b"+"], [listener.fileno()])
         address.unlink()

@@ -140,6 +140,5 @@ class Policy:
             "gateway": [GATEWAY_PORT, f"{_GATEWAY_FOLDER}/{spec.gateway.name}"] if spec.gateway else None,
             "shared_memory": self.memory // 2,
             "rlimits": {},
-            "watch_memory": None,
             **self._limits,
         }

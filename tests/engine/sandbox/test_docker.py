@@ -138,3 +138,23 @@ def test_a_build_whose_steps_break_off_is_no_success(monkeypatch):
     monkeypatch.setattr(aiodocker.images.DockerImages, "build", one_step)
     with pytest.raises(Stopped, match="was not built"):
         image.build_image("replica-test-built", cpu=True)
+
+
+async def test_where_docker_would_drop_the_memory_limit_it_is_kept_by_watching(tmp_path, monkeypatch):
+    async def no_control_groups(_):
+        return {"MemoryLimit": False, "PidsLimit": False}
+
+    def dropped(*arguments, configuration=container.configuration):
+        asked = configuration(*arguments)
+        asked["HostConfig"] |= {"Memory": 0, "MemorySwap": 0}
+        return asked
+
+    monkeypatch.setattr(aiodocker.system.DockerSystem, "info", no_control_groups)
+    monkeypatch.setattr(container, "configuration", dropped)
+    async with (
+        open_sandboxes(settings_for("docker", memory="64MiB"), tmp_path, []) as sandboxes,
+        agent_in(sandboxes, tmp_path) as agent,
+    ):
+        hog = "import time; data = b'x' * (100 << 20); time.sleep(20)"
+        assert "memory limit of 64 MiB" in (await agent.call("shell", command=["python", "-c", hog])).output
+    assert "memory (by watching)" in sandboxes.description and "no limit on proc" in sandboxes.description
