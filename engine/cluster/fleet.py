@@ -39,6 +39,8 @@ _LOST = (
     ray.exceptions.OutOfMemoryError,  # Ray kills a worker when its node's memory is nearly full
     ray.exceptions.NodeDiedError,
     ray.exceptions.ObjectLostError,  # a large reply waits on its node, and is lost with it
+    ray.exceptions.ObjectStoreFullError,  # or it finds no room there
+    ray.exceptions.OutOfDiskError,
 )
 
 
@@ -110,6 +112,7 @@ class Fleet:
                 outcome: Outcome = await worker.actor.roll_out.remote(assignment)
                 return outcome
             except _LOST:
+                ray.kill(worker.actor)  # it may have lost only this call, and would then go on with it
                 await worker.shut_out.wait()
             finally:
                 worker.load -= 1

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from unittest import mock
 
+import anyio
 import pytest
 
 from events.errors import Stopped
@@ -55,7 +56,9 @@ def test_only_the_secret_opens_a_door_and_blobs_travel_through_it(tmp_path):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("error", ["OutOfMemoryError", "NodeDiedError", "ActorUnschedulableError"])
+@pytest.mark.parametrize(
+    "error", ["OutOfMemoryError", "NodeDiedError", "ActorUnschedulableError", "OutOfDiskError"]
+)
 async def test_a_worker_that_ray_has_ended_is_lost_and_is_no_fault_of_ours(
     tmp_path, monkeypatch, capsys, error
 ):
@@ -76,3 +79,24 @@ async def test_a_worker_that_ray_has_ended_is_lost_and_is_no_fault_of_ours(
         fleet._workers[node := ray.NodeID.from_random().hex()] = None
         await fleet._man(node)
     assert "is lost" in capsys.readouterr().err and not fleet._workers
+
+
+@pytest.mark.anyio
+async def test_a_worker_that_has_lost_only_one_call_is_ended_and_the_rollout_goes_on(tmp_path, monkeypatch):
+    need(importlib.util.find_spec("ray"), "the ray extra")
+    import ray
+
+    from engine.cluster.fleet import Fleet, _Worker
+
+    unavailable = ray.exceptions.ActorUnavailableError("why", None)
+    first, second = (_Worker(mock.AsyncMock(), mock.Mock()) for _ in range(2))
+    first.actor.roll_out.remote.side_effect = unavailable
+    monkeypatch.setattr(ray, "kill", lambda actor: actor is first.actor and first.shut_out.set())
+    monkeypatch.setattr(anyio, "sleep", mock.AsyncMock())
+    monkeypatch.setattr("engine.cluster.fleet.replace", lambda assignment, state: assignment)
+    async with open_log(tmp_path, {}) as log:
+        fleet = Fleet(Settings(), log, None, "127.0.0.1", [])
+        fleet._choose = mock.AsyncMock(side_effect=[first, second])
+        with anyio.fail_after(10):
+            outcome = await fleet.roll_out(mock.Mock(rollout_id="r"))
+    assert outcome is second.actor.roll_out.remote.return_value
