@@ -93,7 +93,7 @@ def test_a_very_deep_tree_is_cut_and_can_be_removed(home, blobs, tmp_path, monke
 
 
 def test_the_plot_and_write_up_come_first_under_every_cap(home, blobs, monkeypatch):
-    monkeypatch.setattr(workspace, "MOST_ENTRIES", 20)
+    monkeypatch.setattr(workspace.snapshots, "MOST_ENTRIES", 20)
     litter = {f"task/{number}": b"%02d" % number for number in range(50)}
     workspace.create(home, litter | {"task/out/real.png": b"p" * 40, "task/writeup.md": b"w" * 40})
     (home / "task/plot.png").symlink_to("/home/agent/task/out/real.png")
@@ -170,7 +170,7 @@ def test_no_manifest_reads_or_writes_outside_the_workspace(files):
 
 
 def test_a_data_set_past_the_cap_on_entries_does_not_push_out_the_code(home, blobs, monkeypatch):
-    monkeypatch.setattr(workspace, "MOST_ENTRIES", 30)
+    monkeypatch.setattr(workspace.snapshots, "MOST_ENTRIES", 30)
     code = {f"task/project/{name}/deep/down/main.py": b"" for name in "amz"}
     data = {
         f"{folder}/{number}": b""

@@ -51,9 +51,7 @@ async def test_the_agent_never_sees_the_run_the_tasks_or_the_user(kind, tmp_path
     async with lone_agent(kind, lab / "run", hidden, mounts={"/data": str(lab)}) as agent:
         assert await agent.sh("cat /data/data.csv; find /data -type f -size +0") == "1,2/data/data.csv"
         assert await agent.fails("touch /data/new")
-        for number, path in enumerate(
-            [*secrets, CHECKOUT / "engine/workspace.py", CHECKOUT / "pyproject.toml"]
-        ):
+        for number, path in enumerate([*secrets, CHECKOUT / "engine/run.py", CHECKOUT / "pyproject.toml"]):
             await agent.sh(f"ln -s {path} link{number}; ln -s /proc/1/root{path} deep{number}")
             for name in (str(path), f"link{number}", f"deep{number}"):
                 assert await agent.fails(f"cat {name}")
