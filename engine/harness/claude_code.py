@@ -31,8 +31,6 @@ _REMINDER = re.compile(r"(?<!\s)\s*+<system-reminder>.*?</system-reminder>", re.
 _NEWS = re.compile(r"<(summary|result)>(.*?)(?:</\1>|\Z)", re.DOTALL)
 _MODELS = ["ANTHROPIC_SMALL_FAST_MODEL", "CLAUDE_CODE_SUBAGENT_MODEL"]
 _MODELS += [f"ANTHROPIC_DEFAULT_{size}_MODEL" for size in ("HAIKU", "SONNET", "OPUS", "FABLE")]
-# The first holds for the models that it knows, and the second for all others.
-_WINDOWS = ("CLAUDE_CODE_AUTO_COMPACT_WINDOW", "CLAUDE_CODE_MAX_CONTEXT_TOKENS")
 _ENVIRONMENT = {
     "ANTHROPIC_BASE_URL": URL,
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -78,8 +76,6 @@ def launch_for(gate: Gate, brief: Brief) -> Launch:
         paths={"CLAUDE_CONFIG_DIR": ".", "CLAUDE_ENV_FILE": "commands.sh"},
         env=_ENVIRONMENT
         | dict.fromkeys(_MODELS, table.model_name)
-        | dict.fromkeys(_WINDOWS, str(brief.limits.context_tokens))
-        | {"CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(brief.limits.turn_tokens)}
         | {"ANTHROPIC_API_KEY": gate.token(HARNESS)},
     )
 

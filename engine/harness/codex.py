@@ -94,8 +94,7 @@ def _toml(value: object) -> str:
 def launch_for(gate: Gate, brief: Brief) -> Launch:
     more: dict[str, object] = {"developer_instructions": brief.messages[0].text}
     if not brief.answer:
-        window = {"model_context_window": brief.limits.context_tokens}
-        return launch(gate, brief.settings, HARNESS, more | window)
+        return launch(gate, brief.settings, HARNESS, more)
     options = ["--ignore-rules", "--output-schema", f"{HOME}/answer.json"]
     options += [f"--image={path}" for path in brief.attachments]
     judge = launch(gate, brief.settings, HARNESS, more | _JUDGE, options)

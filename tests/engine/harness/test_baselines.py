@@ -109,16 +109,16 @@ def test_a_subagents_steps_are_billed_and_are_no_turns(lab, harness):
     assert "Helped." in lab.column("SELECT data ->> '$.reply.text' FROM events WHERE role = 'agent'")
 
 
-def test_it_compacts_within_context_tokens_and_the_summary_is_no_turn(lab, harness):
+def test_it_compacts_by_its_own_window_and_the_summary_is_no_turn(lab, harness):
     def script(sent):
         if "summary" in sent.last and "<summary>Summed up." not in sent.text:
             return say("<summary>Summed up.</summary>")
         if "Summed up." in sent.text or sent.turn > 3:
             return say("Done.")
-        used = {"prompt_tokens": 115_000 if sent.turn == 2 else 100, "completion_tokens": 10}
+        used = {"prompt_tokens": 990_000 if sent.turn == 2 else 125_000, "completion_tokens": 10}
         return sent.run(f"echo step {sent.turn}") | {"usage": used}
 
-    lab.run(*prepare(lab, harness, script), "agent.context_tokens=120000", "judge.draws=0")
+    lab.run(*prepare(lab, harness, script), "judge.draws=0")
     assert lab.column("SELECT text FROM turns ORDER BY turn") == ["", "", "", "Done."]
     assert "step 2" in lab.column("SELECT output FROM tool_calls WHERE turn = 2")[0]
     assert lab.sql("SELECT requests FROM costs WHERE role = 'agent'") == [(5,)]
@@ -128,5 +128,5 @@ def test_a_program_that_gives_up_on_cut_replies_is_not_started_again(lab, harnes
     changes = prepare(lab, harness, lambda sent: say("And so on", finish="length"))
     lab.run(*changes, "agent.turn_tokens=5000", "agent.max_turns=9", "judge.draws=0")
     assert lab.column("SELECT end_reason FROM rollouts") == ["turn_too_long"]
-    limits = [sent.get("max_tokens") for sent in lab.server.requests]
-    assert limits == ([None] if harness == "codex" else [5000] * 4)
+    assert len(lab.server.requests) == (1 if harness == "codex" else 4)
+    assert 5000 not in lab.server.requests[0].values()  # the program keeps its own limit
