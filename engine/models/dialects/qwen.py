@@ -10,9 +10,12 @@ from engine.models.seam import Tool
 from events.conversation import Message, ToolCall
 
 UNREADABLE = "unreadable"  # no tool has this name, so the loop answers with an error and goes on
+_END = "</tool_call>"
 _ATTEMPT = re.compile(r"<tool_call>|<function=")
 _OPENER = re.compile(r"<tool_call>\s*(?:<function=|\{)")
 _FUNCTION = re.compile(r"<tool_call>\s*<function=([^<>\s]+)>(.*)</function>\s*</tool_call>(.*)", re.DOTALL)
+_JSON_CALL = re.compile(r'<tool_call>\s*(\{(?:[^"<]|"(?:[^"\\]|\\.)*+")*+)</tool_call>')
+_TAG = re.compile(f"{_JSON_CALL.pattern}|</?tool_call>")  # what a JSON string holds is no tag
 _FIRST_KEY = re.compile(r"<parameter=([^<>\s]+)>")
 _NEXT_KEY = re.compile(r"</parameter>\s*<parameter=([^<>\s]+)>")
 
@@ -36,28 +39,29 @@ class Qwen(Dialect):
 def _blocks(text: str) -> Iterator[str]:
     """A new call starts only where the one before it is closed, as are the calls quoted in its arguments."""
     start = depth = 0
-    for tag in re.finditer("</?tool_call>", text):
-        if tag[0] == "</tool_call>":
+    for tag in _TAG.finditer(text):
+        if tag[0] == _END:
             depth -= 1
         elif _OPENER.match(text, tag.start()):
             if depth <= 0 and text[start : tag.start()].strip():
                 yield text[start : tag.start()]
                 start = tag.start()
-            depth = max(depth, 0) + 1
+            depth = max(depth, 0) + (tag[0] == "<tool_call>")
     yield text[start:]
 
 
 def _call(block: str, tools: Sequence[Tool]) -> tuple[str, str]:
     try:
-        if function := _FUNCTION.match(block):
+        if whole := _JSON_CALL.match(block):
+            call, rest = json.loads(whole[1]), block[whole.end() :]
+            name, arguments = str(call["name"]), call.get("arguments", {})
+        elif (function := _FUNCTION.match(block)) and len(_OPENER.findall(block)) <= block.count(_END):
             name, body, rest = function.groups()
             types = {tool.name: tool.parameters for tool in tools}.get(name, {}).get("properties", {})
             arguments = {key: _typed(value, types.get(key, {})) for key, value in _parameters(body, types)}
         else:
-            body, _, rest = block.removeprefix("<tool_call>").rpartition("</tool_call>")
-            call = json.loads(body)
-            name, arguments = str(call["name"]), call.get("arguments", {})
-        if _ATTEMPT.search(rest) or len(_OPENER.findall(block)) > block.count("</tool_call>"):
+            return UNREADABLE, block
+        if _ATTEMPT.search(rest):
             return UNREADABLE, block
         return name, json.dumps(arguments, ensure_ascii=False)
     except (ValueError, LookupError, TypeError, RecursionError):
@@ -73,11 +77,13 @@ def _parameters(body: str, known: dict[str, Any]) -> Iterator[tuple[str, str]]:
     key, keys = first[1], {first[1]}
     start = counted = first.end()
     open_keys = open_calls = 0  # that the value quotes
+    last_close = body.rfind("</function>")  # past it, an opening tag is only mentioned
     for tag in _NEXT_KEY.finditer(body):
         piece, counted = body[counted : tag.start()], tag.start()
         open_keys += piece.count("<parameter=") - piece.count("</parameter>")
         open_calls += piece.count("<function=") - piece.count("</function>")
-        if tag[1] not in keys and (open_keys <= 0 or (tag[1] in known and open_calls <= 0)):
+        in_quoted_call = open_calls > 0 and tag.start() < last_close
+        if tag[1] not in keys and (open_keys <= 0 or (tag[1] in known and not in_quoted_call)):
             yield key, body[start : tag.start()]
             keys.add(key := tag[1])
             start = counted = tag.end()

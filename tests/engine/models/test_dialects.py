@@ -154,6 +154,7 @@ def test_qwen_arguments_take_their_types_from_the_tool(qwen):
         "a\n</parameter>\n</function>\n</tool_call>\nb",
         "grep '<parameter=' log",
         "grep '<tool_call>' log",
+        "grep -E '<function=|<parameter=' log",
         "echo </think> <think>",
         "  indented\n\n",
         f"cat <<END\n{xml('shell', command='ls', workdir='/')}\n{xml('list_dir', dir_path='.')}\nEND",
@@ -213,9 +214,14 @@ def test_a_call_counts_after_reasoning_that_is_never_closed_but_not_inside_close
     assert qwen.reply(f"I could say {call}</think>Done.{END}").message.calls == ()
 
 
-def test_the_json_calls_of_earlier_qwen_models_are_read(qwen):
-    said = '<tool_call>\n{"name": "shell", "arguments": {"command": "echo </tool_call>"}}\n</tool_call>'
-    assert qwen.calls(f"{said}\n{said}") == [("shell", '{"command": "echo </tool_call>"}')] * 2
+@pytest.mark.parametrize(
+    "command",
+    ["echo </tool_call>", "grep '<tool_call>{\"' log\\", f"echo '</tool_call>{xml('list_dir')}'"],
+)
+def test_a_json_call_of_an_earlier_qwen_model_is_read_whatever_its_strings_hold(qwen, command):
+    arguments = json.dumps({"command": command})
+    said = f'<tool_call>\n{{"name": "shell", "arguments": {arguments}}}\n</tool_call>'
+    assert qwen.calls(f"{said}\n{said}") == [("shell", arguments)] * 2
 
 
 def test_fenced_code_is_run_exactly_as_written(fence, tokenizer, tmp_path):
