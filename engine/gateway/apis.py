@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from engine.gateway import histories, replies
 from engine.gateway.exchange import Refused
 from engine.gateway.rules import plain
+from engine.models.pool import speaks_chat
 from events.conversation import Message
 from events.settings import ModelSettings
 
@@ -51,7 +52,7 @@ def find(method: str, path: str) -> tuple[Api, re.Match[str]]:
 
 def own_api(table: ModelSettings) -> Api:
     if table.provider == "openai":
-        return CHAT if table.api == "chat" or (table.urls and table.api is None) else RESPONSES
+        return CHAT if speaks_chat(table) else RESPONSES
     return MESSAGES if table.provider == "anthropic" else GEMINI
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 import anyio
@@ -22,6 +23,7 @@ URL = f"http://{ADDRESS}"
 COMMANDS, CODER, HARNESS = "commands", "coder", "harness"
 CODING_AGENT, EXPERIMENTS = "coding_agent", "experiments"  # roles, beside the actor's own
 _MOST_NOTES = 2000
+_USED = Path(__file__).with_name("used_tokens.sql").read_text("utf-8")
 
 
 class Listener(Protocol):
@@ -126,9 +128,7 @@ class Gate:
     async def _used_before(self, role: str) -> int:
         ids = self.actor.rollout.ids
         table = await self.actor.rollout.log.query(
-            "SELECT coalesce(sum(output_tokens), 0)::BIGINT FROM events "
-            "WHERE type = 'model_called' AND rollout_id = ? AND attempt = ? AND actor = ? AND role = ?",
-            *(ids["rollout_id"], ids["attempt"], self.actor.name, role),
+            _USED, ids["rollout_id"], ids["attempt"], self.actor.name, role
         )
         return int(table.rows[0][0])
 

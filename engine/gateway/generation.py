@@ -1,59 +1,45 @@
-"""A request for a model, from its check to its bill."""
+"""A request for a model: its budget, its tries, its answer and its bill."""
 
 import contextlib
 import json
 import re
 import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import aiohttp
 import anyio
 import anyio.to_thread
-import msgspec
 from msgspec.structs import replace
 
-from engine.gateway import apis, histories, replies, rules
+from engine.gateway import apis, histories, replies
+from engine.gateway.asked import NOT_JSON, Asked, parse
 from engine.gateway.exchange import Exchange, Gone, Refused
 from engine.gateway.gate import COMMANDS, EXPERIMENTS, HARNESS, Gate
 from engine.gateway.server import Gateway
 from engine.gateway.upstream import Upstreams
 from engine.models.failures import status_within
 from engine.models.keys import without_key
-from engine.models.prices import cost_usd
+from engine.models.prices import priced
 from engine.models.seam import Rejected, Reply, Unavailable
 from events.catalog import encode
 from events.conversation import Message
 from events.event import Usage
 from events.gateway import HostContacted, ModelCalled
-from events.settings import ModelSettings
 from projections.trace import clip
 
 HOSTED_WEB = "(a provider's web tools)"
 _SHORTEST_REPLY = 16  # tokens; OpenAI takes no lower limit
-_NOT_JSON = "The body is not the JSON that this endpoint takes."
 _LONGEST_REPLY = 128_000  # tokens, of any model that Codex drives
 _LOGGED = 20_000  # characters of each text of an inner step
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 _BASE64 = re.compile(rb"(?<![\w+/-])[\w+/-]{1000,}")  # images and sealed reasoning, which are few tokens
 _USAGE_ALONE = re.compile(rb'(?m)^data:(?=.*"choices": ?\[\])(?=.*"usage": ?\{).*\n')
-
-
-class Asked(NamedTuple):
-    api: apis.Api
-    path: str  # after the provider's base URL
-    body: dict[str, Any]
-    table: ModelSettings
-    role: str
-    history: Sequence[Message]
-    uses_web: bool
 
 
 async def generate(gateway: Gateway, gate: Gate, purpose: str, exchange: Exchange) -> None:
     api, match = apis.find(exchange.method, exchange.target.partition("?")[0])
     async with gate.bodies.hold(exchange.size):
         data = await exchange.read_body()
-        asked = await anyio.to_thread.run_sync(_parse, gate, purpose, exchange.target, api, match, data)
+        asked = await anyio.to_thread.run_sync(parse, gate, purpose, exchange.target, api, match, data)
         generation = Generation(gateway, gate, purpose, exchange, asked)
         if (allowance := await gate.allowance(asked.role)) is None:
             return await generation.run()
@@ -70,34 +56,13 @@ async def generate(gateway: Gateway, gate: Gate, purpose: str, exchange: Exchang
                 allowance.left -= generation.spent
 
 
-def _parse(
-    gate: Gate, purpose: str, target: str, api: apis.Api, match: re.Match[str], data: bytearray
-) -> Asked:
-    try:
-        body = msgspec.convert(replies.load(data), dict[str, Any])
-        history = api.history(body) if purpose != COMMANDS else []
-    except _MALFORMED:
-        raise Refused(400, _NOT_JSON) from None
-    name = match.groupdict().get("model") or body.get("model")
-    if api is apis.GEMINI:
-        body.pop("model", None)
-    routes = gate.routes(purpose)
-    for table, role in routes:
-        if (table.provider, table.model_name.removeprefix("models/")) == (api.provider, name):
-            query = "&".join(re.findall(r"(?<=[?&])(?:beta=true|alt=sse)(?=&|$)", target))
-            path = f"{match['rest']}?{query}".rstrip("?")
-            return Asked(api, path, body, table, role, history, rules.check(body, gate.hosted_tools))
-    known = ", ".join(str(table.model) for table, _ in routes) or "none"
-    raise Refused(403, f"The model {str(name)[:100]!r} is not configured. The models here are: {known}.")
-
-
 class Generation:
     """Experiments get a stream as it comes. A coding agent gets each reply whole, so that one which breaks
     off is asked for again unseen, and so that a turn is in the log before its tools run."""
 
     def __init__(self, gateway: Gateway, gate: Gate, purpose: str, exchange: Exchange, asked: Asked) -> None:
         self._budget, self._gate, self._exchange, self._asked = gateway.budget, gate, exchange, asked
-        gateway.upstreams = gateway.upstreams or Upstreams()
+        gateway.upstreams = gateway.upstreams or Upstreams(gateway.budget)
         own = apis.own_api(asked.table)
         is_codex = own is apis.CHAT and asked.role != EXPERIMENTS
         self._upstream = gateway.upstreams.get(asked.table, apis.RESPONSES if is_codex else own)
@@ -107,7 +72,8 @@ class Generation:
         self._is_live = purpose == COMMANDS and bool(asked.body.get("stream") or "alt=sse" in asked.path)
         self._hides_usage = False
         if asked.api is apis.CHAT and asked.body.get("stream"):
-            self._hides_usage = asked.body.get("stream_options") != {"include_usage": True}
+            options = asked.body.get("stream_options")
+            self._hides_usage = not (isinstance(options, dict) and options.get("include_usage"))
             asked.body["stream_options"] = {"include_usage": True}
         self._waiting = contextlib.ExitStack()
         self._status, self._kind, self._data = 0, "application/json", bytearray()
@@ -120,8 +86,8 @@ class Generation:
         body = listener.vetted(asked.body) if listener and self._is_turn else asked.body
         try:
             self._body = await anyio.to_thread.run_sync(encode, body)
-        except _MALFORMED:
-            raise Refused(400, _NOT_JSON) from None
+        except replies.MALFORMED:
+            raise Refused(400, NOT_JSON) from None
         if asked.uses_web:
             ids = gate.actor.rollout.ids
             await gate.note(
@@ -166,8 +132,7 @@ class Generation:
                 self._status = response.status
                 self._kind = response.headers.get("content-type", "application/json")
                 await self._receive(response)
-            with contextlib.suppress(*_MALFORMED):
-                reading = await anyio.to_thread.run_sync(lambda: asked.api.read(replies.split(self._data)))
+            reading = await anyio.to_thread.run_sync(replies.read, asked.api.read, self._data)
         finally:
             with anyio.CancelScope(shield=True):
                 usage = await self._bill(reading, body, time.monotonic() - started)
@@ -212,10 +177,7 @@ class Generation:
             pieces = self._data.count(b"\ndata:")
             text = await anyio.to_thread.run_sync(_BASE64.sub, b"", sent)
             usage = Usage(input_tokens=len(text) // 4, output_tokens=pieces or len(self._data) // 4)
-        model = asked.table.model or ""
-        usage = replace(
-            usage, role=asked.role, model=model, cost_usd=cost_usd(model, usage, reading.hour_writes)
-        )
+        usage = priced(usage, asked.table, asked.role, reading.hour_writes)
         self.spent += usage.output_tokens
         is_step = reading.complete and bool(asked.history) and not self._is_turn
         heard = [message for message in histories.latest(asked.history) if message.role != "system"]

@@ -3,15 +3,18 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
 
-from events.catalog import encode
+from engine.models.loose_json import load
 from events.conversation import Message, Stop, ToolCall
 from events.event import Usage
 
 Body = dict[str, Any]
+# What the readers of requests and replies raise at JSON of another shape.
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 _MOST_TOKENS = 2**40  # sums of counts must fit the log's columns
 _STOPS: dict[str, Stop] = {"refusal": "refused", "max_tokens": "length"}
 _STOPS |= {"model_context_window_exceeded": "length"}
@@ -26,25 +29,25 @@ class Reading(NamedTuple):
     hour_writes: int = 0  # the tokens written to Anthropic's dearer cache
 
 
-def load(data: bytes | bytearray) -> Any:
-    """JSON with no text that the log cannot hold, such as the half surrogate pair of a cut string."""
-    try:
-        return msgspec.json.decode(data)
-    except ValueError:
-        return msgspec.json.decode(encode(json.loads(data.decode(errors="replace"))))
-
-
 def split(data: bytes | bytearray) -> list[Body]:
     """The events of a stream, or a whole reply as its one event."""
     whole = data.lstrip()[:1] in (b"{", b"[")
     found: list[Any] = []
     for text in [data] if whole else re.findall(rb"(?m)^data: ?(\{.*)", data):
         try:
-            value = load(text)
+            value = load(text, object)
         except ValueError:
             continue  # it was cut off
         found += value if isinstance(value, list) else [value]
     return [event for event in found if isinstance(event, dict)]
+
+
+def read(reader: Callable[[list[Body]], Reading], data: bytes | bytearray) -> Reading:
+    """A reply that makes no sense is not complete."""
+    try:
+        return reader(split(data))
+    except MALFORMED:
+        return Reading()
 
 
 def _count(number: Any) -> int:

@@ -19,13 +19,8 @@ _OPTIONS = (
     *("background", "conversation", "prompt", "container"),
     *("mcpservers", "cachedcontent", "models", "fallbacks"),
 )
-_USUAL_TIERS = (
-    "auto",
-    "default",
-    "standard",
-    "standardonly",
-    "unspecified",
-)  # the only ones with a price here
+# The only tiers with a price here.
+_USUAL_TIERS = ("auto", "default", "standard", "standardonly", "unspecified")
 # Schemas, and what tools were given or gave back, which no provider acts on.
 _DATA = (
     *("parameters", "parametersjsonschema", "inputschema", "inputexamples", "schema", "responseschema"),
@@ -70,7 +65,7 @@ def _fields(body: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             is_call = value is not body and value.get("type") in ("tool_use", "server_tool_use")
             for key, inner in value.items():
                 name = plain(key)
-                if name not in _DATA and not (is_call and name in ("input",)):
+                if name not in _DATA and not (is_call and name == "input"):
                     if not (name == "url" and value.get("type") in ("url_citation", "web_search_result")):
                         yield name, inner
                     waiting.append(inner)

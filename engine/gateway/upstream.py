@@ -8,11 +8,13 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from engine.gateway import apis
+from engine.budget import Budget
+from engine.gateway import apis, replies
 from engine.models.failures import failure
-from engine.models.http import proxy_for
+from engine.models.http import proxy_for, session
 from engine.models.keys import read_key, without_key
 from engine.models.outage import Outage
+from engine.models.pool import discard
 from engine.models.seam import Rejected, Unavailable
 from events.catalog import encode
 from events.errors import Stopped
@@ -33,8 +35,10 @@ _PASSED_ON = (
 class Upstream:
     """One model at its server. `api` is the one in which it is tried when in doubt."""
 
-    def __init__(self, client: aiohttp.ClientSession, table: ModelSettings, api: apis.Api) -> None:
-        self._client, self._table, self._api = client, table, api
+    def __init__(
+        self, client: aiohttp.ClientSession, table: ModelSettings, api: apis.Api, budget: Budget
+    ) -> None:
+        self._client, self._table, self._api, self._budget = client, table, api, budget
         default, variable = _SERVERS[table.provider]
         self._url = table.urls[0] if table.urls else (os.environ.get(variable) or default).rstrip("/")
         self._version = ""
@@ -93,21 +97,22 @@ class Upstream:
     async def _try(self) -> None:
         path, body = apis.trial(self._api, self._table)
         async with self.post(path, encode(body), {}) as response:
-            text = (await response.read()).decode(errors="replace")
+            data = await response.read()
         if response.status != 200:
+            text = data.decode(errors="replace")
             raise failure(self._table, response.status, text, response.headers, self.key)
+        usage = replies.read(self._api.read, data).usage
+        await discard(self._budget, self._table, usage, "a trial of a failing server")
 
 
 class Upstreams:
-    def __init__(self) -> None:
-        self._client = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
-        )
+    def __init__(self, budget: Budget) -> None:
+        self._client, self._budget = session(), budget
         self._known: dict[tuple[ModelSettings, apis.Api], Upstream] = {}
 
     def get(self, table: ModelSettings, api: apis.Api) -> Upstream:
         if (table, api) not in self._known:
-            self._known[table, api] = Upstream(self._client, table, api)
+            self._known[table, api] = Upstream(self._client, table, api, self._budget)
         return self._known[table, api]
 
     async def close(self) -> None:

@@ -1,7 +1,6 @@
 """The hot path to a model server: JSON over aiohttp, with no SDK in between."""
 
 import contextlib
-import json
 import socket
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
@@ -9,10 +8,10 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import aiohttp
-import msgspec
 
 from engine.models.failures import failure, senseless, status_within
 from engine.models.keys import read_key, without_key
+from engine.models.loose_json import load
 from engine.models.seam import Unavailable
 from events.catalog import encode
 from events.settings import ModelSettings
@@ -46,21 +45,13 @@ class Connection:
         if status != 200:
             raise failure(self._settings, status, data.decode(errors="replace"), headers, self._key)
         try:
-            return _decode(data, answer)
+            return load(data, answer)
         except (ValueError, RecursionError) as error:
             raise senseless(without_key(str(error), self._key)) from None
 
     def failure_within(self, error: object) -> Exception:
         """For an error in the body of HTTP 200."""
         return failure(self._settings, status_within(error), encode(error).decode(), {}, self._key)
-
-
-def _decode(data: bytes, answer: type[T]) -> T:
-    try:
-        return msgspec.json.decode(data, type=answer)
-    except ValueError:
-        # A reply cut inside a character has half a surrogate pair, which msgspec refuses.
-        return msgspec.json.decode(encode(json.loads(data.decode(errors="replace"))), type=answer)
 
 
 def proxy_for(url: str) -> str | None:
@@ -77,14 +68,19 @@ def _socket(address: tuple[Any, ...]) -> socket.socket:
     return made
 
 
+def session(headers: Mapping[str, str] | None = None) -> aiohttp.ClientSession:
+    """With no cap on connections and no deadline: that is its caller's."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, socket_factory=_socket),
+        headers=headers,
+        timeout=aiohttp.ClientTimeout(total=None),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+
+
 @contextlib.asynccontextmanager
 async def connect(settings: ModelSettings) -> AsyncIterator[Connection]:
     key = read_key(settings.provider)
     headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
-    async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, socket_factory=_socket),
-        headers=headers,
-        timeout=aiohttp.ClientTimeout(total=None),  # `Caller` holds the deadline
-        cookie_jar=aiohttp.DummyCookieJar(),
-    ) as client:
+    async with session(headers) as client:
         yield Connection(client, settings, key)

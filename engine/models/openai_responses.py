@@ -95,8 +95,8 @@ def _connect(settings: ModelSettings, key: str, http: "httpx2.AsyncClient") -> S
             ) as stream:
                 return _reply([msgspec.convert(event, _Event) async for event in stream])
         except openai.APIStatusError as error:
-            if error.status_code == 400 and error.param in extras:
-                refused.add(error.param)
+            if error.status_code == 400 and (extra := str(error.param)) in extras:
+                refused.add(extra)
                 return await send(request, images)
             raise ServerSaid(error.status_code, error.body or "", error.response.headers) from None
         except openai.APIConnectionError as error:

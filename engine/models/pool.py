@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import importlib
 import time
 from collections.abc import AsyncIterator, Iterable
@@ -14,7 +15,7 @@ from engine.budget import Budget
 from engine.models.failures import senseless
 from engine.models.keys import KEY_VARIABLES, read_key
 from engine.models.outage import Outage
-from engine.models.prices import cost_usd
+from engine.models.prices import priced
 from engine.models.seam import Failed, Model, Reply, Request, Unavailable
 from events.catalog import encode
 from events.conversation import Message
@@ -24,7 +25,6 @@ from events.log.blobs import Blobs
 from events.settings import ModelSettings, seconds
 
 EMPTY_RETRIES = 2  # a reply of no tokens is often a server's slip, and would end a rollout as finished
-DISCARDED = "discarded"  # the role on the bill of a reply that is not used
 
 
 class Caller:
@@ -33,6 +33,7 @@ class Caller:
         self._settings = settings
         self._budget = budget
         self._timeout = seconds(settings.request_timeout)
+        self._discard = functools.partial(discard, budget, settings)
         self._outage = Outage(settings, self._try_server)
 
     async def reply(self, request: Request, role: str) -> Reply:
@@ -43,7 +44,7 @@ class Caller:
                 break
             await self._discard(reply.usage, "the reply was empty")
             reply = await self._outage.endure(lambda: self._once(request))
-        return replace(reply, usage=self._priced(reply.usage, role))
+        return replace(reply, usage=priced(reply.usage, self._settings, role))
 
     async def _try_server(self) -> None:
         trial = Request(settings=self._settings, messages=[Message("user", "Say OK.")], max_tokens=16)
@@ -58,18 +59,15 @@ class Caller:
             except TimeoutError:
                 raise Unavailable(f"no answer within `request_timeout`, {self._timeout:g} s") from None
             except Failed as error:
-                if error.usage:
-                    await self._discard(error.usage, str(error))
+                await self._discard(error.usage, str(error))
                 raise
         return replace(reply, duration_s=round(reply.duration_s or time.monotonic() - started, 6))
 
-    async def _discard(self, usage: Usage, reason: str) -> None:
-        if usage.input_tokens or usage.output_tokens:
-            await self._budget.charge(self._priced(usage, DISCARDED), reason)
 
-    def _priced(self, usage: Usage, role: str) -> Usage:
-        name = self._settings.model or ""
-        return replace(usage, role=role, model=name, cost_usd=cost_usd(name, usage))
+async def discard(budget: Budget, table: ModelSettings, usage: Usage | None, reason: str) -> None:
+    """Bill a reply that is not used."""
+    if usage and (usage.input_tokens or usage.output_tokens):
+        await budget.charge(priced(usage, table, "discarded"), reason)
 
 
 def _is_empty(reply: Reply) -> bool:
@@ -104,9 +102,14 @@ class Models:
         return self._callers[_terms(settings)]
 
 
+def speaks_chat(settings: ModelSettings) -> bool:
+    """Whether an openai/ model is asked through Chat Completions, and not Responses."""
+    return bool(settings.urls) and settings.api != "responses"
+
+
 def _module(settings: ModelSettings) -> str:
     if settings.provider == "openai":
-        return "chat" if settings.urls and settings.api != "responses" else "openai_responses"
+        return "chat" if speaks_chat(settings) else "openai_responses"
     return {"anthropic": "anthropic_messages", "google": "gemini"}.get(settings.provider, settings.provider)
 
 

@@ -6,7 +6,10 @@ import time
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
 
+from msgspec.structs import replace
+
 from events.event import Usage
+from events.settings import ModelSettings
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -20,6 +23,12 @@ class _Rates(NamedTuple):
     cache_write: float
     hour_write: float
     output: float
+
+
+def priced(usage: Usage, table: ModelSettings, role: str, hour_writes: int = 0) -> Usage:
+    """The tokens as a line of the bill."""
+    model = table.model or ""
+    return replace(usage, role=role, model=model, cost_usd=cost_usd(model, usage, hour_writes))
 
 
 def cost_usd(model: str, usage: Usage, hour_writes: int = 0) -> float | None:

@@ -13,6 +13,7 @@ from engine.gateway.gate import CODER, HARNESS
 from engine.models.seam import ContextOverflow
 from events.errors import Stopped
 from events.gateway import HostContacted, ModelCalled, RequestRefused
+from events.run import ReplyDiscarded
 from events.settings import CodingAgentSettings
 from tests.engine.gateway.rig import Host, inside
 from tests.scripted import say, shell, turns
@@ -87,6 +88,13 @@ async def test_a_stream_arrives_as_it_is_made(tmp_path, provider, path):
                     seen.set()
         assert events == ([first] if "chat" in path else [first, last])
         assert await billed(box) == [("experiments", 100, 40, 20)]
+
+
+async def test_a_chat_stream_that_asks_for_its_usage_gets_it(tmp_path, provider):
+    provider.respond = lambda asked: (200, *STREAMS[asked.path])
+    async with inside(tmp_path, models=provider.models) as box:
+        options = {"include_usage": True, "include_obfuscation": False}
+        assert json.dumps(CHAT) in (await box.chat(stream=True, stream_options=options)).text
 
 
 async def test_hanging_up_does_not_escape_the_bill(tmp_path, provider):
@@ -284,6 +292,8 @@ async def test_a_request_worded_to_fail_like_a_wrong_key_cannot_stop_the_run(tmp
         for status in (400, 403, 404):
             answer = await box.chat(fail=status)
             assert (answer.status_code, answer.text) == (status, "insufficient_quota [key]")
+        trials = [event.usage for event in await box.log.events(ReplyDiscarded)]
+    assert [(usage.role, usage.output_tokens) for usage in trials] == [("discarded", 20)] * 3
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from engine.gateway import apis, replies
-from engine.gateway.generation import _MALFORMED
 from engine.harness import claude_code, codex
 from engine.harness.coding_agent import Transcript
 from engine.harness.pinned import Pinned
@@ -72,7 +71,7 @@ def test_a_garbled_history_is_refused_or_read_as_text(body):
     for program, api in PROGRAMS:
         try:
             history = api.history(body)
-        except _MALFORMED:
+        except replies.MALFORMED:
             continue
         assert program.is_turn({}, body) is False
         assert isinstance(program.await_job(history), dict | None)
@@ -87,7 +86,7 @@ def test_a_garbled_reply_is_refused_or_makes_a_turn_that_the_log_can_read(bodies
     for (program, api), body in zip(PROGRAMS, bodies, strict=True):
         try:
             said = api.read(replies.split(json.dumps(body).encode())).message
-        except _MALFORMED:
+        except replies.MALFORMED:
             continue
         turn = TurnTaken(
             **{"rollout_id": "r", "attempt": 1, "actor": "agent", "elapsed": 0, "turn": 0, "stop": "done"},

@@ -194,7 +194,7 @@ class Hosted(Conformance):
 
     async def test_a_refused_request_is_rejected_whatever_of_it_the_server_quotes(self, subject, server):
         quoted = "[{'msg': 'bad', 'input': 'max_tokens, credit balance and invalid model'}]"
-        server.scripts["m"] = lambda asked: error(400, quoted)
+        server.scripts["m"] = lambda asked: error(400, quoted, param=["body", "input"])
         with pytest.raises(Rejected):
             await subject.reply()
 
