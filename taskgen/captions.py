@@ -134,7 +134,8 @@ def paragraph(first: Row, rows: Sequence[Row], text: Text, blocks: Sequence[Box]
         is_body = row.font == text.font and abs(row.size - text.size) < 0.3
         if not together and ((ended and short and is_body) or row.box.width > 1.5 * span.width > 150):
             return taken
-        if step > 1.6 * row.size and not together and is_body and last.size < text.size - 0.4:
+        centred = row.box.x0 < span.x0 - 4 * last.size and len(last.text) > 12
+        if step > 1.6 * row.size and not together and is_body and (centred or last.size < text.size - 0.4):
             return taken
         pitch = pitch or step
         taken += line

@@ -114,7 +114,7 @@ def _drawn_scales(colours: NDArray[np.uint8]) -> tuple[int, int]:
 
 
 def _numbered_scales(page: pymupdf.Page, box: Box) -> int:
-    """How many rows and columns of numbers in the text layer rise in even steps."""
+    """In how many of the two directions numbers of the text layer rise in even steps."""
     lines: dict[tuple[int, int], list[tuple[float, float]]] = defaultdict(list)
     for x0, y0, x1, y1, word, *_ in page.get_text("words", clip=box.grown(3)):
         if re.fullmatch(r"[-−]?\d*\.?\d+[%kKM]?", word):
@@ -143,7 +143,9 @@ def _tonal_share(colours: NDArray[np.uint8]) -> float:
 
 def _written_share(page: pymupdf.Page, box: Box) -> float:
     """The share of the figure that words cover, as they do a table or a listing."""
-    return sum(Box(*word[:4]).cut(box).area for word in page.get_text("words", clip=box)) / box.area
+    words = page.get_text("words", clip=box)
+    written = (word for word in words if len(word[4]) > 1 or word[4].isdigit())  # a lone sign may be a mark
+    return sum(Box(*word[:4]).cut(box).area for word in written) / box.area
 
 
 def _evidence(page: pymupdf.Page, box: Box, caption: str) -> dict[str, float]:
@@ -155,7 +157,7 @@ def _evidence(page: pymupdf.Page, box: Box, caption: str) -> dict[str, float]:
     return {
         "vertical": 3 * bool(vertical) + 0.5 * (vertical > 1),
         "horizontal": 1.0 * bool(horizontal),
-        "numbers": 1.5 * _numbered_scales(page, box),
+        "numbers": (0.0, 1.0, 3.0)[_numbered_scales(page, box)],  # a grid or a gel is numbered one way too
         "results": min(2, 0.5 * len(words) + 0.5 * bool(_RESULTS.search(opening))),
         "pictures": -1.5 * bool(_PICTURES.search(opening)),
         "drawn": -4.0 * bool(_DRAWN.search(opening)),

@@ -11,14 +11,18 @@ from taskgen.ink import SCALE, Mark, Mask, ink_of, marks
 from taskgen.pdf import window
 from taskgen.text import Row, Text
 
+_MOST_LINES = 1000  # the model takes minutes over more, as where a plot's marks are letters
 _SUBCAPTION = re.compile(r"\(?[a-zA-Z]\)")
 _SECTION = re.compile(r"(\d{1,2}|[IVX]+\.)(\.\d+)*\.?\s+[A-Z][A-Za-z-]{2}")
 _FOOTNOTE = re.compile(r"(\d{1,2}|[*∗†‡]) ?[A-Zh]")
 
 
-def layout_of(page: pymupdf.Page) -> list[tuple[Box, str]]:
+def _layout(page: pymupdf.Page, rows: Sequence[Row]) -> list[tuple[Box, str]]:
     """The regions that PyMuPDF's layout model sees, each with its class."""
-    page.parent.xref_set_key(page.parent.pdf_catalog(), "StructTreeRoot", "null")  # tags can crash the model
+    if page.get_text().count("\n") > _MOST_LINES:
+        return [(row.box, "text") for row in rows if len(row.text) > 3]
+    # Some tagged pages crash the model.
+    page.parent.xref_set_key(page.parent.pdf_catalog(), "StructTreeRoot", "null")
     page.get_layout()
     return [(Box(*map(float, region[:4])), region[4]) for region in page.layout_information or ()]
 
@@ -29,7 +33,7 @@ class Sheet:
     ) -> None:
         self.rows, self.text, self.captions = rows, text, starts
         self._page = page
-        self._regions = layout_of(page)
+        self._regions = _layout(page, rows)
         self._ink = ink_of(page)
         self._marks = marks(self._ink)
         blocks = [box for box, kind in self._regions if kind in ("caption", "text")]
@@ -55,14 +59,22 @@ class Sheet:
             elif kind == "picture":  # which sometimes swallows a paragraph
                 prose = [row for row in rows if text.is_prose(row) and round(row.box.x0) in text.margins]
                 walls += [row.box for row in prose if len(prose) > 2 and not _SUBCAPTION.match(prose[0].text)]
-            elif self._is_text(kind, rows):
+            elif self._is_text(kind, rows) or self._is_listing(rows):
                 walls += [row.box for row in rows]
         return walls
+
+    def _at_margin(self, row: Row) -> bool:
+        return any(round(row.box.x0) + shift in self.text.margins for shift in (-1, 0, 1))
+
+    def _is_listing(self, rows: Sequence[Row]) -> bool:
+        """Whether a region is code or its output, as often stands right above the plot that it makes."""
+        code = all(row.is_code and row.size > 0.75 * self.text.size for row in rows)
+        return code and self._at_margin(min(rows, key=lambda row: row.box.x0))
 
     def _is_text(self, kind: str, rows: Sequence[Row]) -> bool:
         """Whether a region is the paper's text. The model gives such classes to parts of figures too."""
         first = min(rows, key=lambda row: (round(row.baseline), row.box.x0))
-        aligned = any(round(first.box.x0) + shift in self.text.margins for shift in (-1, 0, 1))
+        aligned = self._at_margin(first)
         full_size = first.size > 0.85 * self.text.size
         if _SUBCAPTION.match(first.text) and (kind != "list-item" or not self.text.is_prose(first, 60)):
             return False

@@ -8,7 +8,7 @@ from events.errors import BadInput
 from projections.terminal import printable
 from taskgen.pdf import Unusable
 
-MAX_BYTES = 500 * 2**20
+MAX_BYTES = 300 * 2**20
 
 
 def paper_files(sources: Sequence[Path], out: Path) -> Iterator[Path]:

@@ -13,6 +13,7 @@ from taskgen.box import Box, hull
 
 _FLAGS = pymupdf.TEXTFLAGS_TEXT & ~pymupdf.TEXT_PRESERVE_LIGATURES
 _BOLD = re.compile(r"bold|black|heavy|demi|medi|cmbx|[.\-+]bd?i?$", re.I)
+_TYPEWRITER = re.compile(r"mono(?!type)|courier|consol|^(cm|sf|ec)[a-z]{0,2}tt\d", re.I)
 _STARTS_FLOAT = re.compile(r"\s*(fig(ure)?\.?|table)\s*\d+", re.I)
 # TeX's bitmap fonts give their ligatures as control codes, and its accents stand before their letters.
 _TEX_LIGATURES = str.maketrans({"\x0b": "ff", "\x0c": "fi", "\x0d": "fl", "\x0e": "ffi", "\x0f": "ffl"})
@@ -29,6 +30,10 @@ class Row(NamedTuple):
     font: str
     opening: str  # the text in the row's first font
     bold: bool  # whether that font is bold
+
+    @property
+    def is_code(self) -> bool:
+        return bool(_TYPEWRITER.search(self.font))
 
 
 def _size(span: dict[str, Any]) -> float:
@@ -84,8 +89,8 @@ def read_rows(page: pymupdf.Page) -> tuple[list[Row], list[tuple[str, Box, int]]
     for block in page.get_text("dict", flags=_FLAGS)["blocks"]:
         for line in block["lines"]:
             text = "".join(span["text"] for span in line["spans"])
-            if not text.strip():
-                continue
+            if not text.strip() or all("Dingbats" in span["font"] for span in line["spans"]):
+                continue  # R prints a plot's marks as letters of that font
             if line["dir"][0] < 0.95:
                 turn = 90 if line["dir"][1] < -0.95 else 270 if line["dir"][1] > 0.95 else 180
                 sideways.append((text.strip(), Box(*line["bbox"]), turn))

@@ -1,7 +1,9 @@
+import numpy as np
 import pymupdf
 import pytest
 
 from taskgen.box import Box, hull
+from taskgen.cues import why_no_plot
 from taskgen.layout import APPENDIX, survey
 from tests.taskgen.papers import CAPTION, PLOT, Paper, photograph, rotated_and_cropped, scanned
 
@@ -190,3 +192,32 @@ def test_a_thesis_goes_on_after_its_contents_and_after_a_chapters_references():
     heading("Chapter 2").usual(caption=SECOND).new_page()
     heading("Appendix").usual(caption=CAPTION.replace("1", "3"))
     assert [figure.left_out for figure in survey(thesis.bytes()).figures] == [None, None, APPENDIX]
+
+
+def test_a_scatter_plot_whose_marks_are_letters_is_found():
+    paper = Paper().usual()
+    paper.page.insert_text((300, 350), "l", fontname="zadb", fontsize=3)
+    places = np.random.default_rng(0).uniform((200, 450), (440, 580), (5000, 2))
+    marks = "".join(f" BT /zadb 3 Tf {x:.2f} {y:.2f} Td (l) Tj ET" for x, y in places)
+    last = paper.page.get_contents()[-1]
+    paper.document.update_stream(last, paper.document.xref_stream(last) + marks.encode())
+    only_plot(paper.bytes())
+
+
+def test_the_code_above_a_plot_is_no_part_of_it():
+    paper = Paper().prose((70, 70, 525, 190)).plot().caption((130, 446, 480, 490)).prose((70, 490, 525, 760))
+    only_plot(paper.text((70, 205, 525, 240), "plot(epoch, accuracy,\n     col = 2)", font="cour").bytes())
+
+
+def test_a_short_centred_caption_does_not_run_on_into_the_text():
+    paper = Paper().prose((70, 70, 525, 240)).plot().text((265, 446, 400, 466), "Figure 1: Loss")
+    only_plot(paper.prose((70, 471, 525, 760)).bytes(), caption="Figure 1: Loss")
+
+
+@pytest.mark.parametrize("both_ways", [False, True])
+def test_numbers_alone_tell_a_plot_only_where_they_run_both_ways(both_ways):
+    page = Paper().page
+    for step in range(4):
+        page.insert_text((190 + 70 * step, 435), str(step), fontsize=8)
+        page.insert_text((160, 410 - 45 * step), str(step) if both_ways else "", fontsize=8)
+    assert (why_no_plot(page, PLOT, "Figure 1: The reward.") is None) == both_ways
