@@ -9,7 +9,8 @@ from engine.tasks import paper_key
 from events.log.seam import Log
 from events.task import TaskInfo
 from events.taskgen import TaskMade, TaskReviewed
-from taskgen.collection import edit_info, listed
+from taskgen.collection import edit_info
+from taskgen.progress import listed
 from taskgen.table import Table
 
 

@@ -16,10 +16,10 @@ from engine.tasks import Task, read_task, split_clashes, task_folders
 from events.errors import BadInput
 from projections.terminal import printable
 from taskgen.box import Box
-from taskgen.collection import count, for_each
 from taskgen.layout import survey
 from taskgen.leaks import leaks, stowaways
 from taskgen.pdf import Unusable, open_pdf, picture
+from taskgen.progress import count, for_each
 from taskgen.worker import Workers
 
 _LABEL = 100  # letters of a note such as "Figure removed"

@@ -4,14 +4,12 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-import anyio
 import msgspec
 import tomlkit
-from tqdm import tqdm
 
 from engine.ask import Asker, Unanswered
 from engine.models.pool import open_models
@@ -45,21 +43,6 @@ async def open_asker(log: Log, model: ModelSettings, role: str) -> AsyncIterator
     with tempfile.TemporaryDirectory() as work:
         async with open_models([model], log.blobs, Path(work)) as models:
             yield _Asker(log, models, model, role)
-
-
-async def for_each(items: Sequence[T], work: Callable[[T], Awaitable[None]], at_once: int, unit: str) -> None:
-    """Work on the items side by side, with a progress bar."""
-    waiting = iter(items)
-
-    async def take() -> None:
-        for item in waiting:
-            await work(item)
-            bar.update()
-
-    with tqdm(total=len(items), unit=unit, disable=not items) as bar:
-        async with anyio.create_task_group() as group:
-            for _ in range(at_once):
-                group.start_soon(take)
 
 
 def write_task(folder: Path, info: TaskInfo, caption: str, paper: bytes, gold: bytes) -> None:
@@ -98,12 +81,3 @@ def edit_info(folder: Path, values: Mapping[str, object]) -> None:
     document = tomlkit.parse(read_text(folder / "task.toml"))
     document.update(values)
     replace_file(folder / "task.toml", tomlkit.dumps(document).encode())
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def listed(heading: str, lines: Sequence[str]) -> list[str]:
-    """A part of a summary, if it has any lines."""
-    return [heading, *sorted(lines)] if lines else []

@@ -8,8 +8,9 @@ from events.errors import BadInput
 from events.log.seam import Log
 from events.task import TaskInfo
 from events.taskgen import TaskLeftOut, TaskMade
-from taskgen.collection import count, for_each, listed, write_task
+from taskgen.collection import write_task
 from taskgen.pdf import Unusable
+from taskgen.progress import count, for_each, listed
 
 T = TypeVar("T")
 

@@ -19,9 +19,10 @@ from events.task import TaskInfo
 from events.taskgen import FigureLeftOut, PaperFinished, PaperRead, PaperSkipped, TaskMade
 from projections.terminal import printable
 from taskgen.amend import amend
-from taskgen.collection import count, for_each, listed, open_asker, open_collection, write_task
+from taskgen.collection import open_asker, open_collection, write_task
 from taskgen.layout import Figure, survey
 from taskgen.pdf import Unfinished, Unusable
+from taskgen.progress import count, for_each, listed
 from taskgen.redact import take_figure
 from taskgen.sources import contents, name_of, paper_files
 from taskgen.table import Table, read_table, unused_rows
@@ -45,8 +46,7 @@ def make_tasks(sources: list[Path], out: Path, model: ModelSettings | None, pape
             asker = await stack.enter_async_context(open_asker(log, model, "tasks")) if model else None
             job = _Job(out, log, asker, model.model if model else None, table)
             await job.recall()
-            if papers:
-                await job.apply_table(papers, {paper_key(name_of(file)) for file in files})
+            await job.apply_table(papers, {paper_key(name_of(file)) for file in files})
             new = [file for file in files if await job.claim(file)]
             await for_each(new, job.make, max(job.workers.count, 8 if model else 1), "paper")
         print(printable(job.summary()))
@@ -65,7 +65,7 @@ class _Job:
         self._owners: dict[str, str] = {}  # the paper of each digest
         self._finished: set[str] = set()
         self._ever_made: set[tuple[str, str | None]] = set()  # each paper's key and figure
-        self._existing: dict[str, TaskInfo] = {}  # by task id
+        self._splits: dict[str, str] = {}  # of each paper that has tasks, by its key
         self._made = 0
         self._notes: list[str] = []
         self._skipped: list[str] = []
@@ -80,15 +80,19 @@ class _Job:
             self._digests[paper_key(paper.paper)], self._owners[paper.pdf] = paper.pdf, paper.paper
             if self._model and not paper.model and paper.paper not in fruitful:
                 self._finished.discard(paper.pdf)  # a model may find what the layout did not
+
+    async def apply_table(self, path: Path | None, given: set[str]) -> None:
+        """To the tasks that are there already."""
+        tasks = {}
         for file in self._out.glob("[!.]*/task.toml"):
             with contextlib.suppress(BadInput):  # `tasks check` reports it
-                self._existing[file.parent.name] = read_info(file.parent)
-
-    async def apply_table(self, path: Path, given: set[str]) -> None:
-        known = {*self._digests, *(paper_key(info.paper) for info in self._existing.values())}
-        if unused := unused_rows(path, self._table, given, known):
-            self._notes.append(f"Rows of the table that name no paper: {', '.join(unused)}.")
-        self._notes += await amend(self._log, self._out, self._existing, self._table)
+                tasks[file.parent.name] = read_info(file.parent)
+        if path:
+            known = {*self._digests, *(paper_key(info.paper) for info in tasks.values())}
+            if unused := unused_rows(path, self._table, given, known):
+                self._notes.append(f"Rows of the table that name no paper: {', '.join(unused)}.")
+            self._notes += await amend(self._log, self._out, tasks, self._table)
+        self._splits = {paper_key(info.paper): info.split for info in tasks.values()}
 
     async def claim(self, file: Path) -> bool:
         """Whether the file is a paper that still needs work."""
@@ -131,22 +135,24 @@ class _Job:
         await self._log.append(PaperRead(paper=name, pdf=digest, model=self._model))
         about = TaskInfo(paper=name, title=found.title, year=found.year)
         about = replace(about, **self._table.get(key, {}))
-        if splits := [info.split for info in self._existing.values() if paper_key(info.paper) == key]:
-            about = replace(about, split=splits[0])
-        finished = True
-        for figure in found.figures:
+        about = replace(about, split=self._splits.get(key, about.split))
+        problems = []
+
+        async def take(figure: Figure) -> None:
             try:
                 if figure.left_out:
                     raise Unusable(figure.left_out)
                 if (key, figure.label) not in self._ever_made:
                     await self._make_task(about, data, figure, reader)
             except Unusable as problem:
-                finished &= not isinstance(problem, Unfinished)
+                problems.append(type(problem))
                 self._left_out.append(f"  {name}, figure {figure.label} (page {figure.page}): {problem}.")
                 await self._log.append(
                     FigureLeftOut(paper=name, figure=figure.label, page=figure.page, reason=str(problem))
                 )
-        if finished:
+
+        await for_each(found.figures, take, 1 if reader else self.workers.count)
+        if Unfinished not in problems:
             await self._log.append(PaperFinished(paper=name, pdf=digest))
         self.read.append(name)
         if not found.figures:

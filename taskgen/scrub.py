@@ -11,7 +11,7 @@ from taskgen.cut import content_of
 
 _NAMED = ("/XObject", "/Pattern", "/Shading", "/ExtGState", "/Font", "/Properties")
 # Previews, attached data, and drawing programs' editable copies.
-PRIVATE = {"/Thumb", "/PieceInfo", "/Metadata", "/Alternates", "/AF", "/EF", "/EmbeddedFiles", "/OPI"}
+_PRIVATE = {"/Thumb", "/PieceInfo", "/Metadata", "/Alternates", "/AF", "/EF", "/EmbeddedFiles", "/OPI"}
 _DESCRIPTIONS = {"/Alt", "/ActualText", "/T", "/E"}
 
 
@@ -96,7 +96,7 @@ def scrub(pdf: pikepdf.Pdf) -> None:
             attached = (Name.FileAttachment, Name.RichMedia, Name("/3D"))
             page.obj.Annots = [note for note in _annotations(page) if note.get("/Subtype") not in attached]
     for item in list(reachable([pdf.Root], frozenset(_NAMED) - {"/XObject", "/Properties"})):
-        for key in PRIVATE & set(item.keys()):
+        for key in _PRIVATE & set(item.keys()):
             del item[key]
     prune_resources(pdf)
     for stream in undrawn(pdf):  # tags and form fields can still point at them

@@ -1,5 +1,6 @@
 """The files that `tasks make` is given."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -41,7 +42,9 @@ def contents(file: Path) -> bytes:
             if b"%PDF-" not in opened.read(1024):
                 raise Unusable("it is not a PDF")
         if (size := file.stat().st_size) > MAX_BYTES:
-            raise Unusable(f"it is oversized: {size / 2**20:.1f} MiB, and the limit is {MAX_BYTES >> 20}")
+            raise Unusable(
+                f"it is oversized: {math.ceil(size / 2**20)} MiB, and the limit is {MAX_BYTES >> 20}"
+            )
         return file.read_bytes()
     except OSError as error:
         raise Unusable(f"it cannot be read ({error.strerror})") from None

@@ -3,7 +3,6 @@
 import csv
 import difflib
 import re
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -72,13 +71,11 @@ def read_table(path: Path) -> Table:
     return table
 
 
-def unused_rows(
-    path: Path, table: Collection[str], given: Collection[str], known: Collection[str]
-) -> list[str]:
+def unused_rows(path: Path, table: Table, given: set[str], known: set[str]) -> list[str]:
     """The rows that name no paper. A misspelt one is an error, or its paper would land in the wrong split."""
-    unused = sorted(set(table) - set(given) - set(known))
+    unused, rowless = sorted(table.keys() - given - known), given - table.keys()
     for name in unused:
-        if near := difflib.get_close_matches(name, set(given) - set(table), 1, 0.85):
+        if near := difflib.get_close_matches(name, rowless, 1, 0.85):
             raise BadInput(
                 f"{path} has a row for {name} and none for {near[0]}. Correct the name, or add a row."
             )

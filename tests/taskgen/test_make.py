@@ -36,7 +36,9 @@ def test_bad_files_are_named_the_rest_go_on_and_a_second_job_only_adds(tmp_path,
     bad = {
         "locked.pdf": (Paper().bytes(encryption=pymupdf.PDF_ENCRYPT_AES_256, user_pw="x"), "encrypted"),
         "cut.pdf": (good[: len(good) // 2], "damaged"),
-        "long.pdf": (long.tobytes(), "oversized"),
+        "long.pdf": (long.tobytes(), "oversized: 1001 pages, and the limit is 1000"),
+        "wide.pdf": (Paper().new_page(width=3501).bytes(), "oversized: page 3 is over 3500 points long"),
+        "heavy.pdf": (good, "oversized: 301 MiB, and the limit is 300"),
         "login.pdf": (b"<html>Sign in</html>", "not a PDF"),
         "empty.pdf": (b"", "not a PDF"),
         "scan.pdf": (scanned(good), "a scan with no text; use a vision model"),
@@ -44,13 +46,14 @@ def test_bad_files_are_named_the_rest_go_on_and_a_second_job_only_adds(tmp_path,
     }
     for name, (data, _) in {**bad, "Gro\u0308ße 1.PDF": (good, ""), ".DS_Store": (b"x", "")}.items():
         (papers / name).write_bytes(data)
+    os.truncate(papers / "heavy.pdf", 300 * 2**20 + 1)
     (table := papers / "papers.csv").write_bytes(
         "\ufeffPaper;Year;Topic;Split\r\ngröße 1.pdf;1999;vision;Test\r\n".encode()
     )
 
     assert make_tasks([papers], out, None, table) == 0
     summary = capsys.readouterr().out
-    assert "Skipped 7 files" in summary
+    assert "Skipped 9 files" in summary
     for name, (_, reason) in bad.items():
         assert f"{name}: it is {reason}" in summary
     first, second = read_tasks(out)
@@ -167,8 +170,8 @@ def test_real_papers_give_their_plots_with_whole_captions(tmp_path):
     make_tasks([papers], tmp_path, None, None)
     tasks = read_tasks(tmp_path)
     found, plots, captions = score(tasks, labels)
-    assert found >= 34 / 37 * sum(figure["kind"] == "plot" for paper in labels.values() for figure in paper)
-    assert plots >= 0.9 * len(tasks)
+    assert found >= 0.97 * sum(figure["kind"] == "plot" for paper in labels.values() for figure in paper)
+    assert plots >= 0.97 * len(tasks)
     assert captions >= 0.95 * len(tasks)
     if (checker := papers.parent / "check_redaction.py").exists():
         assert all(

@@ -54,6 +54,6 @@ def test_a_table_that_could_be_misread_is_refused(tmp_path, data, message):
 
 
 def test_a_misspelt_paper_is_refused_and_an_absent_one_is_named(tmp_path):
-    assert unused_rows(tmp_path, ["adam", "dropout"], ["adam", "sgd"], []) == ["dropout"]
+    assert unused_rows(tmp_path, {"adam": {}, "dropout": {}}, {"adam", "sgd"}, set()) == ["dropout"]
     with pytest.raises(BadInput, match="a row for dropuot2014 and none for dropout2014"):
-        unused_rows(tmp_path, ["dropuot2014"], ["dropout2014"], [])
+        unused_rows(tmp_path, {"dropuot2014": {}}, {"dropout2014"}, set())
