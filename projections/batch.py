@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 
 import msgspec
@@ -11,6 +12,8 @@ from events.judging import Credit, GroupScored
 from events.log.reader import Source
 from events.training import BatchClosed
 from projections import rollout
+
+_SCORES = Path(__file__).with_suffix(".sql").read_text("utf-8")
 
 
 class Trajectory(msgspec.Struct, frozen=True):
@@ -55,14 +58,9 @@ def batch_digest(groups: Sequence[GroupScored], tokens: Mapping[str, str]) -> st
 
 
 def build_batch(source: Source, closed: BatchClosed) -> Batch:
-    rows = source.query(
-        "SELECT arg_max(data, seq) FROM events WHERE type = 'group_scored' "
-        "AND list_contains(?, brief ->> 'group') GROUP BY brief ->> 'group'",
-        list(closed.groups),
-    ).rows
-    scored = {
-        group.group: group for (data,) in rows for group in [msgspec.json.decode(data, type=GroupScored)]
-    }
+    rows = source.query(_SCORES, list(closed.groups)).rows
+    latest = (msgspec.json.decode(data, type=GroupScored) for (data,) in rows)
+    scored = {group.group: group for group in latest}
     groups = [scored[name] for name in closed.groups]
     states = rollout.fold(source.events(rollouts=[credit.rollout_id for _, credit in members(groups)]))
     turns = {name: state.agent.tokens if state.agent else () for name, state in states.items()}

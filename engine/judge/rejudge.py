@@ -1,64 +1,40 @@
 """A second opinion on stored rollouts, from the run folder alone. The rewards stay as they are."""
 
 import contextlib
-import hashlib
 import re
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import anyio
-import msgspec
 from msgspec.structs import replace
 
-from engine import prompts, workspace
+from engine import workspace
 from engine.actor import LiveRollout
 from engine.ask import Asker
-from engine.config import (
-    flatten,
-    judge_fault,
-    model_fault,
-    needs_rubric,
-    parse_changes,
-    rubric_writer,
-    with_paths,
-)
+from engine.config import model_fault, needs_rubric, rubric_writer
+from engine.judge.definition import define_judge
 from engine.judge.draws import judge_rollout
-from engine.judge.materials import store_files
 from engine.judge.rubrics import Rubrics
 from engine.judge.seam import Judging
 from engine.launch import launch
 from engine.progress import show_progress
 from engine.site import WORK, Site, open_site
-from engine.tables import convert
-from events.catalog import encode
 from events.errors import BadInput
 from events.event import RolloutEvent
 from events.judging import MAIN, JudgeAdded
 from events.log.reader import Reader
-from events.log.seam import Log, open_log
+from events.log.seam import open_log
 from events.log.store import Table
 from events.settings import JudgeSettings, ModelSettings, Settings
 from projections import rollout
 from projections.ledger import Ledger
-from projections.stages import merge, settings_at
-from projections.terminal import printable
 from projections.views import VIEWS
 
 T = TypeVar("T")
-_CHANGEABLE = ("judge.", "rubric.", "sandbox.", "concurrency", "max_cost_usd")
-_IDENTITY = ("model", "harness", "prompt", "command", "effort")
-_STORED = """
-    SELECT rollout_id FROM attempts JOIN events USING (rollout_id, attempt)
-    WHERE type = 'workspace_saved' AND purpose <> 'derived' ORDER BY attempts.seq
-"""
+_STORED = Path(__file__).with_name("stored_rollouts.sql").read_text("utf-8")
+_SUMMARY = Path(__file__).with_name("summary.sql").read_text("utf-8")
 _DONE = "SELECT rollout_id FROM all_draws WHERE judge = ? GROUP BY 1 HAVING count(score) >= ?"
-_SUMMARY = """
-    SELECT judge, count(DISTINCT rollout_id) AS rollouts, count(score) AS draws,
-        count(*) - count(score) AS failed, avg(score) AS mean_score
-    FROM judge_draws GROUP BY judge ORDER BY min(seq)
-"""
 
 
 class Panel:
@@ -126,7 +102,7 @@ async def open_panel(
     Reader(folder)  # a folder that is no run must not get a log
     async with open_log(folder, VIEWS) as log:
         ledger = await anyio.to_thread.run_sync(Ledger.of, log.writer)
-        settings, added = await _add(log, ledger, name, changes, named_by_settings)
+        settings, added = await define_judge(log, ledger, name, changes, named_by_settings)
         work = folder.absolute() / WORK
         hidden = [folder.absolute(), Path(settings.tasks)]
         tables = _tables(settings, ledger, added)
@@ -135,37 +111,6 @@ async def open_panel(
             yield Panel(site, ledger, added, settings)
         if ledger.finished:
             await anyio.to_thread.run_sync(workspace.remove, work)
-
-
-async def _add(
-    log: Log, ledger: Ledger, name: str, changes: Sequence[str], named_by_settings: bool
-) -> tuple[Settings, JudgeAdded]:
-    old = None if named_by_settings else ledger.judges.get(name)
-    settings, own_rubrics = _settings(ledger, old, changes)
-    files = old.files if old else ledger.start.files
-    if "judge.files" in flatten(parse_changes(changes)):
-        files = await anyio.to_thread.run_sync(store_files, settings.judge.files, log.blobs)
-    rubric = rubric_writer(settings) if own_rubrics else None
-    added = JudgeAdded(
-        judge=name, settings=settings.judge, rubric=rubric, prompts=prompts.texts(), files=files
-    )
-    if named_by_settings:
-        added = replace(added, judge=f"{name}-{hashlib.sha256(encode(_identity(added))).hexdigest()[:6]}")
-    scored = await log.query("SELECT 1 FROM all_draws WHERE judge = ? AND score IS NOT NULL LIMIT 1", name)
-    has_rubrics = any(judge == name for judge, _ in ledger.rubrics)
-    for key, value in _identity(old).items() if old else ():
-        if (scored.rows or (has_rubrics and key == "rubric.model")) and value != _identity(added)[key]:
-            raise BadInput(f"Judge {name} has worked with another `{key}`. Choose a new --name.")
-    return settings, added
-
-
-def _identity(added: JudgeAdded) -> dict[str, object]:
-    """What makes two judges' scores unlike."""
-    own = {f"judge.{key}": getattr(added.settings, key) for key in _IDENTITY}
-    return own | {
-        "judge.files": sorted(added.files.items()),
-        "rubric.model": added.rubric and added.rubric.model,
-    }
 
 
 def _for_questions(judge: JudgeSettings) -> ModelSettings | None:
@@ -187,44 +132,6 @@ def _tables(settings: Settings, ledger: Ledger, added: JudgeAdded) -> list[Model
         if fault := model_fault(table, settings.max_cost_usd):
             raise BadInput(f"--set: {fault}")
     return tables
-
-
-def _settings(ledger: Ledger, old: JudgeAdded | None, changes: Sequence[str]) -> tuple[Settings, bool]:
-    """The settings to judge with, and whether this judge has a rubric writer of its own."""
-    base = settings_at(ledger.start.settings, max(ledger.version, 1))
-    base = replace(
-        base,
-        train=None,
-        cluster=None,
-        coding_agent=None,
-        max_cost_usd=None,
-        judge=replace(base.judge, draws=base.judge.draws or 3),
-    )
-    if old:
-        base = replace(base, judge=old.settings, rubric=old.rubric or base.rubric)
-    table = with_paths(parse_changes(changes), Path.cwd())
-    tables = msgspec.to_builtins(base)
-    for name in ("judge", "rubric"):  # a model of another provider is not at the old one's server
-        model, before = (flatten(source).get(f"{name}.model") for source in (table, tables))
-        if model and before and str(model).partition("/")[0] != before.partition("/")[0]:
-            tables[name] |= dict.fromkeys(("base_url", "api", "revision", "dialect", "effort"))
-    settings = convert(merge(tables, table), Settings, "--set")
-    for key in flatten(table):
-        if not key.startswith(_CHANGEABLE):
-            raise BadInput(
-                f"--set: `{key}` has no bearing on judging. Change judge, rubric or sandbox settings."
-            )
-    # The check's files are blobs by now, so their folder need not exist any more.
-    checked = settings.judge if "judge.files" in flatten(table) else replace(settings.judge, files=None)
-    if fault := judge_fault(checked) if checked.draws else "`judge.draws` must be 1 or more.":
-        raise BadInput(f"--set: {fault}")
-    mounts = dict(settings.sandbox.mounts)
-    for inside in [inside for inside, outside in mounts.items() if not Path(outside).exists()]:
-        if f"sandbox.mounts.{inside}" in flatten(table):
-            raise BadInput(f"--set: {mounts[inside]} does not exist, so it cannot be mounted at {inside}.")
-        print(printable(f"{mounts.pop(inside)} is not here, so the judge has no {inside}."), file=sys.stderr)
-    settings = replace(settings, sandbox=replace(settings.sandbox, mounts=mounts))
-    return settings, "rubric" in table or bool(old and old.rubric)
 
 
 def rejudge(folder: Path, name: str, changes: Sequence[str]) -> Table:

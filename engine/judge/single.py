@@ -1,7 +1,5 @@
 """One pass over the rubric and the evidence, with no sandbox."""
 
-import contextlib
-
 import anyio.to_thread
 from msgspec.structs import replace
 
@@ -23,19 +21,28 @@ async def judge(site: Site, actor: Actor, judging: Judging, materials: Materials
     model = site.models[judging.settings.judge].model
     if isinstance(model, Rater):
         return await _rate(model, actor, judging)
-    shown = []
-    for name in ("gold.png", "plot.png"):
-        with contextlib.suppress(FileNotFoundError, images.NotAnImage):
-            shown.append(
-                await images.store_fitted(site.log, await anyio.Path(materials.folder, name).read_bytes())
-            )
+    shown = await _plots(site, materials)
     evidence = await _evidence(
         actor, judging, judging.limits.context_tokens * 2 // 3, len(shown) == 2, rated=False
     )
-    await loop.drive(
-        actor, judge_brief(judging, Message("user", evidence, tuple(shown)), (), 0), None, site.models
-    )
+    await loop.drive(actor, judge_brief(judging, Message("user", evidence, shown), (), 0), None, site.models)
     return submitted(actor, 0)
+
+
+async def _plots(site: Site, materials: Materials) -> tuple[str, ...]:
+    """The gold plot, and then the agent's if it can be shown. Only their order says which is which."""
+
+    async def stored(name: str) -> str:
+        return await images.store_fitted(site.log, await anyio.Path(materials.folder, name).read_bytes())
+
+    try:
+        gold = await stored("gold.png")
+    except images.NotAnImage as error:
+        raise DrawFailed(f"the task's gold.png cannot be shown: {error}") from None
+    try:
+        return gold, await stored("plot.png")
+    except (FileNotFoundError, images.NotAnImage):
+        return (gold,)
 
 
 async def _rate(model: Rater, actor: Actor, judging: Judging) -> Verdict:

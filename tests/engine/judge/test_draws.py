@@ -183,6 +183,17 @@ def test_the_single_judge_sees_the_evidence_in_one_request(lab):
     assert lab.sql("SELECT DISTINCT reward, weight FROM rollouts JOIN turns USING (rollout_id)") == [(0.5, 1)]
 
 
+def test_the_single_judge_is_never_shown_the_agents_plot_in_place_of_a_broken_gold_plot(lab):
+    gold = lab.tasks / "one/gold.png"
+    gold.write_bytes(gold.read_bytes()[:20])
+    lab.server.scripts["agent"] = turns(say("", shell(draw(9, 7))))
+    with lab.start(*lab.run_args("judge.harness=single")) as process:
+        process.communicate(timeout=300)
+    assert (lab.server.asked("judge"), lab.column("SELECT reward FROM rollouts")) == ([], [None])
+    (error,) = lab.column("SELECT DISTINCT brief ->> 'error' FROM events WHERE type = 'draw_ended'")
+    assert "gold.png cannot be shown" in error
+
+
 def test_no_link_passes_the_gold_plot_off_as_the_agents(lab):
     links = {
         "a.png": "/home/agent/judge/gold.png",
