@@ -1,9 +1,12 @@
 """Times every command and page that reads a run, through the command line, on made-up runs.
 
-    python -m benchmarks.reading_speed [--rollouts 2700]
+    TMPDIR=/dev/shm python -m benchmarks.reading_speed [--rollouts 2700]
 
 The runs are an evaluation and a training run, each of the usual size and of ten times that, which is a
-million events; and a few very long rollouts. The large training run is also timed while it is going.
+million events. The large training run is also timed while it is going. Two more have what those lack: turns
+with as many token ids as the paper's, and very long rollouts with many files.
+
+It needs 3 GiB in TMPDIR. Some disks take longer to delete the exported workspaces than all the rest takes.
 """
 
 import argparse
@@ -70,6 +73,7 @@ PAGES = {
 # What is timed only on a run that was made with this option.
 NEEDS = dict.fromkeys(("sql on steps", "export adapter", "steps", "step"), "--steps")
 NEEDS |= {"judge's transcript": "--weighted", "committed plot": "--files"}
+WHILE_GOING = ("status", "sql on rollouts", "replay ROLLOUT", "export run")  # and every page
 SCORED = """
     SELECT rollout_id AS rollout, group_id AS "group", task_id AS task, step, plot, seq
     FROM rollouts JOIN (SELECT rollout_id, seq FROM attempts) USING (rollout_id)
@@ -120,7 +124,7 @@ def time_run(run: Path, shape: str, writer: subprocess.Popen[bytes] | None = Non
         (plot,) = (path.read_bytes() for path in run.glob(f"blobs/*/{rollout['plot']}"))
         rollout["committed"] = hashlib.sha1(b"blob %d\0%b" % (len(plot), plot)).hexdigest()
     for name, (command, *words) in COMMANDS.items():
-        if NEEDS.get(name, "") in shape:
+        if NEEDS.get(name, "") in shape and (not writer or name in WHILE_GOING):
             with tempfile.TemporaryDirectory(dir=run.parent) as scratch:
                 values = rollouts[0] | {"out": f"{scratch}/out"}
                 column[name] = timed(command, run, *(word.format(**values) for word in words))
@@ -187,6 +191,8 @@ def columns(usual: int) -> Iterator[tuple[str, Column]]:
     yield from training(20 * usual, going=True)
     for size, items in ((usual, 10), (10 * usual, 100)):
         yield f"evaluation of {size:,}", evaluation(f"--rollouts={size} --turns=10 --weighted", items)
+    with made(shape := f"--rollouts={usual * 4 // 27} --turns=50 --tokens=500 --steps=5") as run:
+        yield f"training of {usual * 4 // 27:,}, with 50 turns of 500 tokens", time_run(run, shape)
     turns, files = usual * 20 // 27, usual * 200 // 27
     long = f"--rollouts=2 --group=2 --turns={turns} --files={files} --weighted"
     yield f"2 of {turns:,} turns and {files:,} files", evaluation(long, 1)

@@ -55,6 +55,8 @@ WORDS = "the loss error falls rises with step size seed baseline curve matches p
 RUBRIC = "Score how well the error falls."
 _GUIDE = hashlib.sha256(RUBRIC.encode()).hexdigest()[:16]
 _LIMITS = Limits(seconds=3600.0, context_tokens=131072, turn_tokens=16384)
+_IDS = tuple(random.Random(0).choices(range(150_000), k=50_000))
+_LOGPROBS = tuple(-number / 70_001 for number in _IDS)
 TOPICS = ("optimisation", "vision", "language", "reinforcement learning")
 
 
@@ -69,6 +71,7 @@ class Shape:
     agent: str = "synthetic"
     skill: float = 0.5  # the mean score, which training raises by 0.2
     seed: int = 0
+    tokens: int = 4  # sampled in a turn of training. Its prompt has three times as many more
     files: int = 0  # of a workspace, beside the plot and write-up. With any, it has a git history
     weighted: bool = False  # the judge weights turns, so each draw has a conversation
     finished: bool = True
@@ -118,6 +121,11 @@ class Story:
 
     def _text(self, sentences: int = 1) -> str:
         return " ".join(self.random.choices(self.sentences, k=sentences))
+
+    def _tokens(self, version: int) -> Tokens:
+        count, at = self.shape.tokens, self.random.randrange(len(_IDS) - 4 * self.shape.tokens)
+        prompt, sampled = _IDS[at + count : at + 4 * count], _IDS[at : at + count]
+        return Tokens(prompt, sampled, _LOGPROBS[at : at + count], version)
 
     def _workspace(self, plot: str) -> dict[str, str]:
         writeup = self.blobs.put(self._text(4).encode())
@@ -195,7 +203,7 @@ class Story:
             clipped_share=0.0,
             grad_norm=noise(0.2, 0.5),
             staleness=0,
-            tokens=len(self.tokens) * self.shape.turns * 4,
+            tokens=len(self.tokens) * self.shape.turns * self.shape.tokens,
         )
         self.tokens.clear()
 
@@ -237,7 +245,7 @@ class Story:
         state, elapsed = conversation.evolve(None, event), 0.0
         for turn in range(self.shape.turns):
             last, elapsed = turn == self.shape.turns - 1, elapsed + self.random.uniform(5, 90)
-            tokens = Tokens((1, 2), (3, 4, 5, 6), (-0.5,) * 4, step - 1) if step else None
+            tokens = self._tokens(step - 1) if step else None
             calls = () if last else (ToolCall(f"call_{turn}", "shell", '{"command": "python plot.py"}'),)
             spent = {"input_tokens": 900 * (turn + 1), "output_tokens": self.random.randrange(20, 400)}
             event = TurnTaken(
@@ -255,7 +263,7 @@ class Story:
                 "turn": turn,
                 "position": 0,
                 "name": "shell",
-                "output": self._text(2),
+                "output": self._text(2 + self.shape.tokens // 10),
                 "duration_s": 1.5,
             }
             ended = ConversationEnded(**ids, elapsed=elapsed, reason="finished")

@@ -20,7 +20,9 @@ from events.run import LogFormatted
 from events.training import BlobsPruned
 from projections.views import VIEWS
 
-_MEMORY = "1GiB"  # past which DuckDB works on disk
+# DuckDB cannot put a row group on disk, each thread holds some, and a turn with its token ids is 20 KB.
+_LIMITS = {"memory_limit": "4GiB", "threads": "2"}
+_ROWS = 4096
 
 
 class _Copy:
@@ -31,7 +33,7 @@ class _Copy:
 
     def catch_up(self) -> None:
         rows = self._source.scan(f"time, {', '.join(COLUMNS)}, hash", self.seq)
-        while page := list(itertools.islice(rows, 8192)):
+        while page := list(itertools.islice(rows, _ROWS)):
             with self.connection.appender("events") as appender:
                 appender.append_rows(
                     [(row[0], datetime.datetime.fromisoformat(row[1]), *row[2:]) for row in page]
@@ -47,10 +49,10 @@ class _Copy:
 def _copy(source: Reader, folder: Path, writable: Sequence[Path] = ()) -> Iterator[_Copy]:
     """A run may come from anyone and holds SQL, so the connection reaches no file outside `writable`."""
     ((version,),) = source.query("SELECT version FROM format").rows
-    spill = {"memory_limit": _MEMORY, "temp_directory": str(folder.absolute() / "spill")}
-    with duckdb.connect(config={"autoinstall_known_extensions": False, **spill}) as connection:
+    spill = {"temp_directory": str(folder.absolute() / "spill")}
+    with duckdb.connect(config={"autoinstall_known_extensions": False, **_LIMITS, **spill}) as connection:
         try:
-            options = "ROW_GROUP_SIZE 8192, STORAGE_VERSION 'v2.0.0'"
+            options = f"ROW_GROUP_SIZE {_ROWS}, STORAGE_VERSION 'v2.0.0'"
             connection.execute(f"ATTACH {_quoted(folder / FILE)} AS log ({options}); USE log")
             connection.execute(f"{SCHEMA.read_text('utf-8')} INSERT INTO format VALUES ({version:d})")
             attached = not source.is_live() and _attach(connection, source.folder / FILE)
@@ -108,7 +110,6 @@ def write_parquet(source: Reader, folder: Path) -> str:
     with tempfile.TemporaryDirectory(dir=folder) as scratch, _copy(source, Path(scratch), [folder]) as copy:
         copy.store(VIEWS)
         for name in names:
-            copy.connection.execute(
-                f"COPY {name} TO {_quoted(folder / f'{name}.parquet')} (COMPRESSION zstd)"
-            )
+            file = _quoted(folder / f"{name}.parquet")
+            copy.connection.execute(f"COPY {name} TO {file} (COMPRESSION zstd, ROW_GROUP_SIZE {_ROWS})")
     return f"{len(names)} Parquet files, from {copy.seq:,} events."

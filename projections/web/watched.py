@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from events.catalog import decode
+from events.log.database import FILE
 from events.log.reader import Reader, Record
 from events.run import RunFinished, RunStarted, RunStopped
 from projections.web.index import QUERIES, Index
 from projections.web.routes import NotFound, Request, Response, Site, url
 
-SEARCH_EVENTS = 32768  # in one query
+SEARCH_EVENTS, SEARCH_BYTES = 32768, 8 << 20  # the most in one query
 _SEARCH_SECONDS, _SEARCHES_KEPT = 0.08, 32
 
 
@@ -55,9 +56,13 @@ class Watched:
         """Reads on for a moment from where the last request stopped, since a log can hold gigabytes."""
         seq, attempts = self._searches.get((where, text), Found(0, frozenset()))
         unescaped = max(re.split(r'["\\\x00-\x1f]', text), key=len)  # JSON holds this part as it is
+        stretch = SEARCH_EVENTS
+        if where == "transcripts":  # long outputs and token ids make an event ten times as large
+            fitting = SEARCH_BYTES * index.seq // (self.reader.folder / FILE).stat().st_size
+            stretch = min(stretch, max(fitting, 2048))
         deadline = time.monotonic() + _SEARCH_SECONDS
         while seq < index.seq:
-            end = min(seq + SEARCH_EVENTS, index.seq)
+            end = min(seq + stretch, index.seq)
             rows = self.reader.query(QUERIES[f"search_{where}"], seq, end, text, unescaped).rows
             seq, attempts = end, attempts | {(row[0], row[1]) for row in rows}
             if time.monotonic() > deadline:

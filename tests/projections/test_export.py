@@ -18,7 +18,7 @@ from events.rollout import RolloutStarted, WorkspaceSaved
 from events.training import BlobsPruned, StepSkipped, StepTaken
 from events.workspace import File
 from projections.audit import audit
-from projections.export import export, log
+from projections.export import export, log, trajectories
 from projections.views import VIEWS
 from tests.lab import ROOT
 from tests.projections.story import MARKUP, story
@@ -46,6 +46,13 @@ def test_trajectories_are_the_conversations_with_their_credit(run, tmp_path):
 
     export(run, "trajectories", one := tmp_path / "one.jsonl", rollout=best["rollout_id"])
     assert json.loads(one.read_text()) == best
+
+
+def test_trajectories_are_the_same_however_many_events_are_read_at_once(run, tmp_path, monkeypatch):
+    export(run, "trajectories", whole := tmp_path / "whole.jsonl")
+    monkeypatch.setattr(trajectories, "_AT_ONCE", 12)
+    export(run, "trajectories", in_parts := tmp_path / "in-parts.jsonl")
+    assert in_parts.read_text() == whole.read_text()
 
 
 def test_datasets_loads_trajectories_whose_first_rollouts_have_no_reward_or_call(tmp_path):

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from benchmarks.synthetic_run import Shape, Story, write_run
 from events.log.reader import Reader
-from events.log.writer import open_writer
 from events.log.wire import SOCKET
+from events.log.writer import open_writer
 from events.rollout import AttemptLost, RolloutStarted
 from projections.status import status
 from projections.views import VIEWS
