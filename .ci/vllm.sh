@@ -23,6 +23,7 @@ install_vllm() (
     fi
     command -v ip >/dev/null || { apt-get update -qq && apt-get install -qq -y iproute2; }
 
+    # Even in eager mode its sampler would compile C++ at the first request.
     cat >confined/vllm <<'END'
 #!/bin/sh
 home=$(dirname "$(dirname "$(readlink -f "$0")")")
@@ -33,7 +34,7 @@ exec setpriv --pdeathsig KILL unshare --net --mount --ipc --pid --fork --kill-ch
     mount -o remount,bind,ro /
     cd "$TMPDIR"
     exec setpriv --bounding-set=-all --inh-caps=-all --no-new-privs env -i PATH=/usr/bin:/bin \
-        PYTHONPYCACHEPREFIX=/dev/shm/bytecode \
+        PYTHONPYCACHEPREFIX=/dev/shm/bytecode TORCH_COMPILE_DISABLE=1 \
         HOME="$TMPDIR" TMPDIR=/dev/shm OMP_NUM_THREADS=1 HF_HUB_OFFLINE=1 GLOO_SOCKET_IFNAME=lo \
         VLLM_HOST_IP=127.0.0.1 VLLM_CPU_KVCACHE_SPACE=1 VLLM_CPU_OMP_THREADS_BIND=nobind \
         VLLM_NO_USAGE_STATS="$VLLM_NO_USAGE_STATS" \
