@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import msgspec
 import numpy as np
-from scipy import optimize, special, stats
+import scipy
 
 from projections.analysis.statistics import SCORES, Interval
 
 _NODES = np.linspace(-5, 5, 101)
-_LOG_WEIGHTS = special.log_softmax(-(_NODES**2) / 2)
+_LOG_WEIGHTS = -(_NODES**2) / 2 - np.logaddexp.reduce(-(_NODES**2) / 2)
 _REACH, _WIDEST = 12.0, 5.0  # of the intercept and the spread, in logits
 
 
@@ -36,21 +36,20 @@ def fit_mixed(counts: Sequence[tuple[int, int]]) -> MixedFit:
         return float(-2 * np.logaddexp.reduce(likelihood, axis=1).sum())
 
     def best_spread(intercept: float) -> tuple[float, float]:
-        found = optimize.minimize_scalar(
+        found = scipy.optimize.minimize_scalar(
             lambda spread: deviance(intercept, spread), bounds=(0, _WIDEST), options={"xatol": 1e-3}
         )
         return float(found.fun), float(found.x)
 
-    best = optimize.minimize_scalar(lambda at: best_spread(at)[0], bounds=(-_REACH, _REACH)).x
+    best = scipy.optimize.minimize_scalar(lambda at: best_spread(at)[0], bounds=(-_REACH, _REACH)).x
     least, spread = best_spread(best)
-    bar = least + stats.f.ppf(0.95, 1, len(counts) - 1)
+    bar = least + scipy.stats.f.ppf(0.95, 1, len(counts) - 1)
 
     def end(limit: float) -> float:
         if best_spread(limit)[0] <= bar:
             return float(limit > 0)
-        return float(
-            special.expit(optimize.brentq(lambda at: best_spread(at)[0] - bar, best, limit, xtol=1e-3))
-        )
+        logit = scipy.optimize.brentq(lambda at: best_spread(at)[0] - bar, best, limit, xtol=1e-3)
+        return float(scipy.special.expit(logit))
 
-    p_value = float(stats.f.sf(max(best_spread(0)[0] - least, 0), 1, len(counts) - 1))
-    return MixedFit(float(special.expit(best)), (end(-_REACH), end(_REACH)), spread, p_value)
+    p_value = float(scipy.stats.f.sf(max(best_spread(0)[0] - least, 0), 1, len(counts) - 1))
+    return MixedFit(float(scipy.special.expit(best)), (end(-_REACH), end(_REACH)), spread, p_value)

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+import scipy  # which loads a module at its first use. `stats` takes most of a second
 from numpy.typing import NDArray
-from scipy import special, stats
 
 RESAMPLES = 2000
 TIE = 1e-9  # scores that differ by less were equal before they were averaged
@@ -56,10 +56,10 @@ def share(outcomes: Values, seed: int = 0) -> Estimate:
         return found
     spread = found.mean * (1 - found.mean)
     size = min(found.count, spread / max(found.sem, TIE) ** 2) if spread else found.papers
-    size *= (stats.t.ppf(0.975, found.count - 1) / stats.t.ppf(0.975, found.papers - 1)) ** 2
+    size *= (scipy.stats.t.ppf(0.975, found.count - 1) / scipy.stats.t.ppf(0.975, found.papers - 1)) ** 2
     hits, misses = size * found.mean, size * (1 - found.mean)
-    low = stats.beta.ppf(0.025, hits, misses + 1) if hits else 0
-    high = stats.beta.ppf(0.975, hits + 1, misses) if misses else 1
+    low = scipy.stats.beta.ppf(0.025, hits, misses + 1) if hits else 0
+    high = scipy.stats.beta.ppf(0.975, hits + 1, misses) if misses else 1
     return msgspec.structs.replace(found, interval=(float(low), float(high)))
 
 
@@ -69,7 +69,7 @@ def paired(differences: Values, seed: int = 0, bounds: Interval | None = DIFFERE
     found = _estimate(totals, _ratio, seed, bounds)
     if found.papers < 2:
         return found
-    test = stats.permutation_test(
+    test = scipy.stats.permutation_test(
         (totals[1].round(12),), np.sum, permutation_type="samples", batch=500, rng=seed
     )
     return msgspec.structs.replace(found, p_value=float(test.pvalue))
@@ -101,7 +101,7 @@ def contrast(first: Estimate, second: Estimate) -> Estimate:
     gap, count, papers = first.mean - second.mean, first.count + second.count, first.papers + second.papers
     if first.sem is None or second.sem is None or first.sem + second.sem < TIE:
         return Estimate(gap, DIFFERENCES, count, papers)
-    test = stats.ttest_ind_from_stats(
+    test = scipy.stats.ttest_ind_from_stats(
         *(first.mean, first.sem * math.sqrt(first.papers), first.papers),
         *(second.mean, second.sem * math.sqrt(second.papers), second.papers),
         equal_var=False,
@@ -116,7 +116,7 @@ def kendall_tau(first: Sequence[float], second: Sequence[float]) -> float | None
     sides = [[round(value, 9) for value in side] for side in (first, second)]
     if min(len(set(side)) for side in sides) < 2:
         return None
-    return float(stats.kendalltau(*sides).statistic)
+    return float(scipy.stats.kendalltau(*sides).statistic)
 
 
 def noise_shares(draws: Sequence[Sequence[float]], most: int) -> list[float] | None:
@@ -179,7 +179,7 @@ def _resamples(papers: int, seed: int) -> NDArray[np.uint8]:
 
 
 def _around(value: float, sem: float, freedom: float, bounds: Interval | None) -> Interval:
-    reach = float(special.stdtrit(freedom, 0.975)) * sem
+    reach = float(scipy.special.stdtrit(freedom, 0.975)) * sem
     low, high = bounds or (-math.inf, math.inf)
     return max(value - reach, low), min(value + reach, high)
 

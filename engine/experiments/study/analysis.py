@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 import msgspec
-from scipy import stats
+import scipy
 
 from engine.experiments.study.selection import dispute
 from engine.experiments.study.state import Study
@@ -162,7 +162,7 @@ def _margin(rated: list[Rated], agent: str, seed: int) -> Margin:
         for merit in merits
     ]
     hits, chance = sum(hit for _, hit in agreed), 1 / len(rated[0].item.candidates)
-    p_value = float(stats.binomtest(hits, len(agreed), chance).pvalue)
+    p_value = float(scipy.stats.binomtest(hits, len(agreed), chance).pvalue)
     return Margin(agent, len(agreed), hits, chance, p_value, statistics.share(agreed, seed))
 
 
