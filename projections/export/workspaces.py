@@ -20,10 +20,7 @@ from projections.snapshot import checked_blob, snapshot_files
 _HOME = "/home/agent"
 _GIT_OBEYS = re.compile(r"(?<![^/])(config|config\.worktree|commondir|hooks)(?![^/])", re.IGNORECASE)
 _UNSAFE = re.compile(r"\0|(^|/)\.{0,2}(/|$)" + (r"|[\\:]" if os.name == "nt" else ""))
-_SAVED = (
-    "SELECT rollout_id, brief ->> 'manifest' FROM events JOIN attempts USING (rollout_id, attempt) "
-    "WHERE type = 'workspace_saved' AND coalesce(rollout_id = ?, purpose <> 'derived') ORDER BY events.seq"
-)
+_SAVED = Path(__file__).with_suffix(".sql").read_text("utf-8")
 
 
 def write_workspaces(source: Source, folder: Path, rollout: str | None) -> str:

@@ -87,14 +87,16 @@ class Index:
     def start(self) -> RunStarted | None:
         return next((r.event for r in reversed(self.life) if isinstance(r.event, RunStarted)), None)
 
+    @property
+    def end(self) -> RunStopped | RunFinished | None:
+        """None once the run has been started again."""
+        for _, _, event in reversed(self.life):
+            if isinstance(event, RunStarted | RunStopped | RunFinished):
+                return None if isinstance(event, RunStarted) else event
+        return None
+
     def caught_up(self, source: Source) -> "Index":
-        rows = source.query(
-            "SELECT seq, hash, epoch(time) FROM events WHERE seq = ? UNION ALL "
-            "(SELECT seq, hash, epoch(time) FROM events WHERE seq >= ? ORDER BY seq DESC LIMIT 1) "
-            "ORDER BY seq",
-            self.seq,
-            self.seq,
-        ).rows
+        rows = source.query(QUERIES["ends"], self.seq).rows
         if self.seq and (not rows or rows[0][1] != self.head):  # another log took this one's place
             return Index().caught_up(source)
         if not rows or rows[-1][0] == self.seq:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from events.catalog import decode
 from events.log.database import FILE
 from events.log.reader import Reader, Record
-from events.run import RunFinished, RunStarted, RunStopped
+from events.run import RunStopped
 from projections.web.index import QUERIES, Index
 from projections.web.routes import NotFound, Request, Response, Site, url
 
@@ -44,12 +44,8 @@ class Watched:
         return self._index
 
     def state(self, index: Index) -> str:
-        marks = (r.event for r in reversed(index.life))
-        last = next(
-            (event for event in marks if isinstance(event, RunStarted | RunStopped | RunFinished)), None
-        )
-        if isinstance(last, RunStopped | RunFinished):
-            return "stopped" if isinstance(last, RunStopped) else "finished"
+        if end := index.end:
+            return "stopped" if isinstance(end, RunStopped) else "finished"
         return "running" if self.reader.is_live() else "unfinished"
 
     def search(self, index: Index, where: str, text: str) -> Found:

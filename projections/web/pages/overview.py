@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from events.rollout import AttemptLost
+from events.run import RunFinished
 from events.training import StepSkipped
 from projections.web import charts
 from projections.web.index import Index
@@ -33,9 +34,10 @@ def task_rewards(index: Index) -> dict[str, list[float]]:
 
 
 def summary(index: Index) -> dict[str, Any]:
-    by_task = task_rewards(index).values()
+    by_task, planned = task_rewards(index).values(), sum(plan.event.size for plan in index.plans.values())
     return {
-        "planned": sum(plan.event.size for plan in index.plans.values()),
+        # A run that was narrowed before it finished has plans that it never began.
+        "planned": len(index.rows) if isinstance(index.end, RunFinished) else planned,
         "scored": sum(map(len, by_task)),
         "mean_reward": fmean(map(fmean, by_task)) if by_task else None,
         "cost_usd": sum(spent.cost_usd for spent in index.spent.values()),

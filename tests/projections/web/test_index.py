@@ -8,7 +8,8 @@ from benchmarks.synthetic_run import Shape, Story, write_run
 from events.log.reader import Reader
 from events.log.wire import SOCKET
 from events.log.writer import open_writer
-from events.rollout import AttemptLost, RolloutStarted
+from events.rollout import AttemptLost, GroupPlanned, RolloutStarted
+from events.run import RunFinished
 from projections.status import status
 from projections.views import VIEWS
 from projections.web.index import Index
@@ -39,8 +40,12 @@ def test_following_a_log_gives_what_reading_it_afresh_gives(tmp_path, tmp_path_f
     assert (index.rows[started.rollout_id].attempt, index.rows[started.rollout_id].turns) == (9, 0)
 
 
-def test_the_overview_agrees_with_status(tmp_path):
-    reader = Reader(write_run(tmp_path, rollouts=48, group=4, steps=4, tasks=5))
+@pytest.mark.parametrize("finished", [False, True])
+def test_the_overview_agrees_with_status(tmp_path, finished):
+    reader = Reader(write_run(tmp_path, rollouts=48, group=4, steps=4, tasks=5, finished=False))
+    never_begun = replace(reader.events(GroupPlanned)[0], group="never begun")
+    with open_writer(tmp_path, VIEWS) as writer:
+        writer.append(never_begun, *[RunFinished()] * finished)
     ours, theirs = summary(Index().caught_up(reader)), status(reader, live=False)
     for name in ("planned", "scored", "mean_reward", "cost_usd"):
         assert ours[name] == pytest.approx(theirs[name])
