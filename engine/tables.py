@@ -5,6 +5,7 @@ import functools
 import re
 import tomllib
 import unicodedata
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from msgspec import inspect
 from events.errors import BadInput
 
 T = TypeVar("T")
-_type_info = functools.cache(inspect.type_info)
+_type_info: Callable[[Any], inspect.Type] = functools.cache(inspect.type_info)
 _fields = functools.cache(msgspec.structs.fields)
 
 

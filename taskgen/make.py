@@ -123,7 +123,7 @@ class _Job:
         try:
             data = await anyio.to_thread.run_sync(contents, file)
             found = await self.workers.run(survey, data)
-            reader = self._asker and Reader(self._asker, self._log, self.workers, name, data)
+            reader = Reader(self._asker, self._log, self.workers, name, data) if self._asker else None
             if reader:
                 found = await reader.scan(found)
             elif found.is_scan:
