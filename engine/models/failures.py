@@ -75,7 +75,8 @@ def failure(
         return Stopped(f"The server does not know {settings.model}. Check `model` and `base_url` ({said}).")
     if status in (401, 403, 407) or _WRONG_KEY.search(words):
         return Stopped(f"{settings.model} refused the key. Check {variable} ({said}).")
-    if status in (409, 425, 429, 499) and not _WRONG_SETTING["context_tokens"].search(words):
+    will_pass = status in (409, 425, 429, 499) or headers.get("x-should-retry") == "true"
+    if will_pass and not _WRONG_SETTING["context_tokens"].search(words):
         delay = _RETRY_DELAY.search(body)  # Gemini's, which sends no header
         return Unavailable(said, float(delay[1]) if delay else retry_after(headers))
     if status == 413 or _OVERFLOW.search(words):

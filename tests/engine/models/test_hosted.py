@@ -173,6 +173,11 @@ class Hosted(Conformance):
             await subject.reply()
         assert (outage.value.retry_after, outage.value.suspect, len(server.requests)) == (7, False, 1)
 
+    async def test_a_request_that_the_server_says_to_retry_is_not_blamed(self, subject, server):
+        server.scripts["m"] = lambda asked: error(400, "Not now.", {"x-should-retry": "true"})
+        with pytest.raises(Unavailable):
+            await subject.reply()
+
     async def test_an_answer_that_is_broken_is_an_outage_and_shows_no_key(self, subject, server):
         events = {"Content-Type": "text/event-stream"}
         for answer in (
