@@ -81,7 +81,7 @@ def test_pipes_sockets_closed_modes_and_odd_names_do_not_stop_a_snapshot(home, b
 
 def test_a_very_deep_tree_is_cut_and_can_be_removed(home, blobs, tmp_path, monkeypatch):
     monkeypatch.chdir(home / "task")
-    for _ in range(3000):
+    for _ in range(1200):  # past the longest path, and past the usual limits on recursion and open files
         os.mkdir("deep")
         os.chdir("deep")
     os.chdir(tmp_path)
