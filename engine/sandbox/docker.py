@@ -6,7 +6,7 @@ import json
 import os
 import socket
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
@@ -97,7 +97,7 @@ async def open_docker(rules: policy.Policy) -> AsyncIterator["DockerSandboxes"]:
 
 class DockerSandboxes:
     def __init__(
-        self, docker: aiodocker.Docker, rules: policy.Policy, image: str, info: dict[str, Any]
+        self, docker: aiodocker.Docker, rules: policy.Policy, image: str, info: Mapping[str, Any]
     ) -> None:
         self._docker, self._rules, self._image = docker, rules, image
         self._shared = container.shared_mounts(rules)
