@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import anyio.to_thread
@@ -34,11 +35,7 @@ from projections import rollout
 from projections.conversation import prompt_digest
 
 _STORY = (ConversationOpened, TurnTaken, ToolReturned, NoticeGiven, ConversationEnded, HostContacted)
-# One rollout of each task, then a second of each, so that a limit spreads over the tasks.
-_SOURCES = """
-    SELECT rollout_id FROM rollouts WHERE plot IS NOT NULL AND (end_reason = 'finished' OR NOT ?)
-    ORDER BY row_number() OVER (PARTITION BY task_id ORDER BY md5(rollout_id)), md5(task_id)
-"""
+_SOURCES = Path(__file__).with_suffix(".sql").read_text("utf-8")
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,11 @@ from engine import workspace
 from engine.ask import Asker, Unanswered
 from engine.briefing import templates
 from engine.budget import Budget
-from engine.config import model_fault, rubric_writer
+from engine.config import model_fault, model_tables, rubric_writer
 from engine.experiments.optimize_writer import Rewrite, question
 from engine.launch import launch
-from engine.models.pool import check_key, open_models
+from engine.models.keys import check_key, withhold_keys
+from engine.models.pool import open_models
 from engine.run import Run
 from engine.site import WORK
 from engine.tasks import read_tasks, select
@@ -38,16 +39,13 @@ from projections.terminal import as_json, as_table
 from projections.views import VIEWS
 
 Means = dict[tuple[str, str], float]  # by paper and task
-_MEANS = """
-    SELECT paper, task_id, avg(reward ORDER BY rollout_id) FROM rollouts JOIN tasks USING (task_id)
-    WHERE reward IS NOT NULL GROUP BY ALL
-"""
+_MEANS = Path(__file__).with_suffix(".sql").read_text("utf-8")
 
 
 def optimize_prompt(
     settings: Settings, out: Path, writer: ModelSettings | None, generations: int, size: int
 ) -> str:
-    writer = writer or rubric_writer(settings)
+    writer = withhold_keys(writer, model_tables(settings)) if writer else rubric_writer(settings)
     _check(settings, writer, generations, size)
     settings = replace(settings, split=settings.split or "train")
     every_task = read_tasks(Path(settings.tasks))
