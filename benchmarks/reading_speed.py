@@ -191,8 +191,8 @@ def columns(usual: int) -> Iterator[tuple[str, Column]]:
     yield from training(20 * usual, going=True)
     for size, items in ((usual, 10), (10 * usual, 100)):
         yield f"evaluation of {size:,}", evaluation(f"--rollouts={size} --turns=10 --weighted", items)
-    with made(shape := f"--rollouts={usual * 4 // 27} --turns=50 --tokens=500 --steps=5") as run:
-        yield f"training of {usual * 4 // 27:,}, with 50 turns of 500 tokens", time_run(run, shape)
+    with made(shape := f"--rollouts={usual * 4 // 27} --turns=50 --tokens=500 --steps=1") as run:
+        yield f"{usual * 4 // 27:,} at once, with 50 turns of 500 tokens", time_run(run, shape)
     turns, files = usual * 20 // 27, usual * 200 // 27
     long = f"--rollouts=2 --group=2 --turns={turns} --files={files} --weighted"
     yield f"2 of {turns:,} turns and {files:,} files", evaluation(long, 1)

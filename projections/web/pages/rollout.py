@@ -42,8 +42,8 @@ class Attempt:
 
 def rollout(visit: Visit, rollout_id: str) -> Response:
     actor = visit.query.get("actor") or AGENT
-    # A judge's turns are read only when they are shown.
-    unread = "type IN ('turn_taken', 'tool_returned') AND starts_with(actor, 'judge/') AND actor <> ?"
+    # Turns are most of the log, so only those that are shown are read.
+    unread = "type IN ('turn_taken', 'tool_returned') AND actor <> ?"
     attempt = Attempt(visit, visit.records([rollout_id], f"NOT ({unread})", actor))
     scored = visit.index.scores.get(attempt.started.group or "") if attempt.row else None
     credits = {credit.rollout_id: credit for credit in (scored.event.credits if scored else ())}
