@@ -12,7 +12,7 @@ T = TypeVar("T")
 async def for_each(
     items: Sequence[T], work: Callable[[T], Awaitable[None]], at_once: int, unit: str = ""
 ) -> None:
-    """Work on the items side by side. With a `unit`, a progress bar counts them."""
+    """Work on the items side by side. With a `unit`, a terminal shows a progress bar."""
     waiting = iter(items)
 
     async def take() -> None:
@@ -20,7 +20,7 @@ async def for_each(
             await work(item)
             bar.update()
 
-    with tqdm(total=len(items), unit=unit, disable=not (items and unit)) as bar:
+    with tqdm(total=len(items), unit=unit, disable=None if items and unit else True) as bar:
         async with anyio.create_task_group() as group:
             for _ in range(at_once):
                 group.start_soon(take)

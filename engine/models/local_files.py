@@ -1,5 +1,6 @@
 """A model's files, from a folder or the hub, read quietly and with errors that name the remedy."""
 
+import sys
 from typing import Any
 
 from events.errors import BadInput
@@ -10,10 +11,13 @@ from projections.adapter import hub_revision
 def load(kind: str, settings: ModelSettings, revision: str, **options: Any) -> Any:
     """`kind` is one of transformers' Auto classes. This blocks."""
     import transformers
+    from huggingface_hub.utils.tqdm import enable_progress_bars
     from safetensors import SafetensorError
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    if sys.stderr.isatty():  # a download can take minutes
+        enable_progress_bars()
     try:
         return getattr(transformers, kind).from_pretrained(
             settings.model_name, revision=hub_revision(revision), trust_remote_code=False, **options
