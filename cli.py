@@ -59,7 +59,10 @@ SET = option("--set", "change a setting", action="append", default=[], metavar="
 PORT = option("--port", "on loopback; 0 picks a free one", type=count, default=8400)
 SEED = option("--seed", "of what is drawn at random", type=int, default=0)
 LIMIT = option("--limit", "the most rollouts to work on", type=count)
-BASE_URL = option("--base-url", "the model's server")
+SERVER = (
+    option("--base-url", "the model's server"),
+    option("--key-variable", "holds that server's key; left out: the provider's usual one", metavar="NAME"),
+)
 MODEL = option("--model", "PROVIDER/NAME")
 NEEDED_MODEL = option("--model", "PROVIDER/NAME", required=True)
 
@@ -74,7 +77,8 @@ def model_of(args: Args) -> "ModelSettings":
     from engine.tables import convert
     from events.settings import ModelSettings
 
-    return convert({"model": args.model, "base_url": args.base_url}, ModelSettings, "--model and --base-url")
+    table = {name: getattr(args, name) for name in ("model", "base_url", "key_variable")}
+    return convert(table, ModelSettings, "--model and its server")
 
 
 @command(
@@ -239,7 +243,7 @@ def export(args: Args) -> None:
     path("sources", "PDFs, or folders of them", metavar="PDF_OR_DIR", nargs="+"),
     OUT,
     MODEL,
-    BASE_URL,
+    *SERVER,
     path("--papers", "a table of each paper's year, topic and split", metavar="CSV"),
 )
 def tasks_make(args: Args) -> int:
@@ -270,7 +274,7 @@ def tasks_check(args: Args) -> int:
     TASKS,
     OUT,
     NEEDED_MODEL,
-    BASE_URL,
+    *SERVER,
     option("--only", "a task id or pattern", action="append", default=[]),
     option(
         "--kind", "other data, or another claim; left out: both", action="append", choices=("data", "claim")
@@ -288,7 +292,7 @@ def tasks_imagine(args: Args) -> int:
     TASKS,
     OUT,
     NEEDED_MODEL,
-    BASE_URL,
+    *SERVER,
     option("--max-hours", "of a task that is kept", type=float, default=8),
     option("--max-gpus", "of a task that is kept", type=count, default=8),
 )
@@ -365,7 +369,7 @@ def insights(args: Args) -> None:
     OUT,
     SET,
     MODEL,
-    BASE_URL,
+    *SERVER,
     option("--generations", "of rollouts and rewrites", type=count, default=24),
     option("--tasks-per-generation", "training tasks in each", type=count, default=10),
 )

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from engine.models.keys import withhold_keys
 from engine.models.prices import cost_usd
 from engine.tables import convert, read_toml
 from events.errors import BadInput
@@ -42,7 +43,7 @@ def load_settings(path: Path, changes: Sequence[str] = (), folder: Path | None =
     for stage in all_stages(settings):
         if fault := _fault(stage):
             raise BadInput(f"{where}: {fault}")
-    return settings
+    return withhold_keys(settings, (table for stage in all_stages(settings) for table in model_tables(stage)))
 
 
 def parse_changes(changes: Sequence[str]) -> dict[str, Any]:
@@ -94,7 +95,9 @@ def rubric_writer(settings: Settings) -> ModelSettings:
         )
     if settings.rubric.model:
         return settings.rubric
-    shared = ("model", "base_url", "api", "revision", "dialect", "dtype")
+    shared: tuple[str, ...] = ("model", "base_url", "api", "revision", "dialect", "dtype")
+    if not settings.rubric.urls:  # a key stays with its server
+        shared += ("key_variable",)
     return replace(
         settings.rubric,
         **{name: getattr(settings.rubric, name) or getattr(settings.judge, name) for name in shared},
@@ -180,6 +183,8 @@ def _fault(settings: Settings) -> str | None:
 def model_fault(table: ModelSettings, cap: float | None) -> str | None:
     if table.provider == "vllm" and not table.urls:
         return f"{table.model} needs a `base_url`, such as http://localhost:8000/v1."
+    if table.key_variable not in (None, "none") and not table.urls:
+        return f"`key_variable` is for a `base_url`, and {table.model} has none."
     if table.provider != "vllm" and len(table.urls) > 1:
         return f"{table.model} takes one `base_url`; only vllm/ models take several."
     if cap and cost_usd(table.model or "", Usage()) is None:

@@ -8,7 +8,7 @@ import anyio
 
 from engine.config import model_tables
 from engine.launch import launch
-from engine.models.keys import KEY_VARIABLES, key_variable, read_key
+from engine.models.keys import KEY_VARIABLES, check_key, key_variable, read_key
 from engine.models.pool import open_models
 from engine.models.seam import Rejected, Request, Unavailable
 from engine.sandbox.checks import Check, checks
@@ -37,10 +37,14 @@ async def _examine(settings: Settings | None) -> list[Check]:
     found = await checks(sandbox, {name for stage in stages for name in coding_agents_needed(stage)})
     with tempfile.TemporaryDirectory() as scratch:
         tables = [table for stage in stages for table in model_tables(stage)]
-        found += [_key(provider, tables) for provider in KEY_VARIABLES]
+        usual = [ModelSettings(model=f"{provider}/any") for provider in KEY_VARIABLES]
+        named = [table for table in tables if table.key_variable]
+        for variable, table in {key_variable(table): table for table in (*usual, *named)}.items():
+            if variable:
+                found.append(_key(variable, table, [t for t in tables if key_variable(t) == variable]))
         failed = {name for name, ok, _ in found if ok is False}
-        for table in {(t.model, t.urls, t.api, t.effort): t for t in tables}.values():
-            if table.provider in KEY_VARIABLES and key_variable(table.provider) not in failed:
+        for table in {(t.model, t.urls, t.key_variable, t.api, t.effort): t for t in tables}.values():
+            if table.provider in KEY_VARIABLES and key_variable(table) not in failed:
                 found.append(await _model(_as_called(table, stages), Path(scratch)))
     return found
 
@@ -49,19 +53,24 @@ def _as_called(table: ModelSettings, stages: Sequence[Settings]) -> ModelSetting
     """The Codex CLI speaks Responses, whatever `api` says."""
     by_codex = getattr(table, "harness", None) == "codex" or any(table == s.coding_agent for s in stages)
     api = "responses" if by_codex else table.api
-    return ModelSettings(model=table.model, base_url=table.base_url, api=api, effort=table.effort)
+    return ModelSettings(
+        model=table.model,
+        base_url=table.base_url,
+        key_variable=table.key_variable,
+        api=api,
+        effort=table.effort,
+    )
 
 
-def _key(provider: str, tables: Sequence[ModelSettings]) -> Check:
-    variable = key_variable(provider) or ""
+def _key(variable: str, table: ModelSettings, users: Sequence[ModelSettings]) -> Check:
     try:
-        if read_key(provider):
+        for user in users:
+            check_key(user)
+        if read_key(table):
             return variable, True, "is set"
     except BadInput as problem:
         return variable, False, str(problem)
-    if needing := [table.model for table in tables if table.provider == provider and not table.urls]:
-        return variable, False, f"{needing[0]} needs it. Set it in the environment."
-    return variable, None, f"Set it in the environment to use {provider}/ models."
+    return variable, None, f"Set it in the environment to use {table.provider}/ models."
 
 
 async def _model(table: ModelSettings, work: Path) -> Check:

@@ -82,9 +82,10 @@ def _work(run: Run) -> Iterator[_Work]:
 
 
 def _keys(tables: list[ModelSettings]) -> Iterator[str]:
-    for provider in dict.fromkeys(table.provider for table in tables if not table.urls):
-        if variable := key_variable(provider):
-            yield f"{variable} is {'set' if read_key(provider) else 'NOT set'}"
+    named = {key_variable(table): table for table in tables if table.key_variable or not table.urls}
+    for variable, table in named.items():
+        if variable:
+            yield f"{variable} is {'set' if read_key(table) else 'NOT set'}"
 
 
 def _costs(run: Run, work: list[_Work]) -> Iterator[tuple[str, str]]:

@@ -15,7 +15,7 @@ from engine.gateway.addresses import Listed
 from engine.groups import Groups
 from engine.judge.materials import store_files
 from engine.launch import explain, launch
-from engine.models.pool import check_key
+from engine.models.keys import check_key
 from engine.models.seam import Policy, Weights
 from engine.progress import show_progress
 from engine.site import WORK

@@ -19,6 +19,7 @@ ModelName = Annotated[
 ]
 _URL = r"^https?://([^\s/@\[\]]+@)?([\w.-]+|\[[0-9a-fA-F]*:[0-9a-fA-F:]+\])(:\d{1,5})?(/\S*)?$"
 Url = Annotated[str, Meta(pattern=_URL, examples=["http://localhost:8000/v1"])]
+KeyVariable = Annotated[str, Meta(pattern=r"^(none|\w+_API_KEY)$", examples=["MY_SERVER_API_KEY", "none"])]
 Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
@@ -44,6 +45,7 @@ class ModelSettings(Table, frozen=True, kw_only=True):
 
     model: ModelName | None = None  # PROVIDER/NAME
     base_url: Url | tuple[Url, ...] | None = None  # the server; `vllm` takes a list of them
+    key_variable: KeyVariable | None = None  # holds the key for `base_url`; left out: the provider's
     api: Literal["chat", "responses"] | None = None  # for `openai`; left out: chat with a `base_url`
     effort: str | None = None  # reasoning effort
     context_tokens: Count = 131072  # the longest conversation; coding agents keep their own

@@ -8,7 +8,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from engine.launch import launch
-from engine.models.pool import check_key
+from engine.models.keys import check_key
 from engine.tasks import Task, read_tasks
 from events.errors import BadInput
 from events.settings import ModelSettings

@@ -19,7 +19,7 @@ from PIL import Image
 from engine.ask import Asker
 from engine.images import NotAnImage, fit
 from engine.launch import launch
-from engine.models.pool import check_key
+from engine.models.keys import check_key
 from engine.sandbox.choose import open_sandboxes
 from engine.sandbox.guest import tree
 from engine.sandbox.seam import Sandboxes, Spec, run_program

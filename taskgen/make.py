@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from engine.ask import Asker
 from engine.launch import launch
-from engine.models.pool import check_key
+from engine.models.keys import check_key
 from engine.tasks import paper_key, read_info
 from events.errors import BadInput
 from events.log.seam import Log

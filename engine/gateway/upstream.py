@@ -45,7 +45,7 @@ class Upstream:
         if table.provider != "openai" and (versioned := re.fullmatch(r"(.*)(/v1\w*)", self._url)):
             self._url, self._version = versioned.groups()
         self._proxy = proxy_for(self._url)
-        self.key = read_key(table.provider)
+        self.key = read_key(table)
         self.outage = Outage(table, self._try)
 
     @contextlib.asynccontextmanager

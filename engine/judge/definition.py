@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from engine import prompts
 from engine.config import flatten, judge_fault, parse_changes, rubric_writer, with_paths
 from engine.judge.materials import store_files
+from engine.models.keys import withhold_keys
 from engine.tables import convert
 from events.catalog import encode
 from events.errors import BadInput
@@ -76,7 +77,11 @@ def _settings(ledger: Ledger, old: JudgeAdded | None, changes: Sequence[str]) ->
     for name in ("judge", "rubric"):  # a model of another provider is not at the old one's server
         model, before = (flatten(source).get(f"{name}.model") for source in (table, tables))
         if model and before and str(model).partition("/")[0] != before.partition("/")[0]:
-            tables[name] |= dict.fromkeys(("base_url", "api", "revision", "dialect", "effort"))
+            tables[name] |= dict.fromkeys(
+                ("base_url", "key_variable", "api", "revision", "dialect", "effort")
+            )
+        if tables[name] and f"{name}.base_url" in flatten(table):  # a key stays with its server
+            tables[name]["key_variable"] = None
     settings = convert(merge(tables, table), Settings, "--set")
     for key in flatten(table):
         if not key.startswith(_CHANGEABLE):
@@ -87,6 +92,7 @@ def _settings(ledger: Ledger, old: JudgeAdded | None, changes: Sequence[str]) ->
     checked = settings.judge if "judge.files" in flatten(table) else replace(settings.judge, files=None)
     if fault := judge_fault(checked) if checked.draws else "`judge.draws` must be 1 or more.":
         raise BadInput(f"--set: {fault}")
+    settings = withhold_keys(settings, (settings.judge, rubric_writer(settings)))
     return _with_mounts_at_hand(settings, flatten(table)), "rubric" in table or bool(old and old.rubric)
 
 

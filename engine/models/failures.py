@@ -61,19 +61,21 @@ def failure(
     """The error to raise. Its message never holds `key`."""
     body = " ".join(without_key(body, key).split())
     said, words = f"HTTP {status}: {body[:400]}", _QUOTED_REQUEST.sub("", body)[:4000]
-    variable = key_variable(settings.provider)
+    variable = key_variable(settings)
     if status == 408 or status >= 500:
         return Unavailable(said, retry_after(headers), suspect=status == 500)
     if status == 402 or _NO_CREDIT.search(words):
         return Stopped(
-            f"The account behind {variable} has no credit or quota left for {settings.model}. "
-            f"Add some, and run again ({said})."
+            f"The account behind {variable or 'the server'} has no credit or quota left "
+            f"for {settings.model}. Add some, and run again ({said})."
         )
     if _REFUSAL.search(words):
         return Refusal(said)
     if status in (404, 405) or status < 400 or _WRONG_MODEL.search(words):
         return Stopped(f"The server does not know {settings.model}. Check `model` and `base_url` ({said}).")
     if status in (401, 403, 407) or _WRONG_KEY.search(words):
+        if not variable:
+            return Stopped(f"{settings.model} wants a key. Name its variable in `key_variable` ({said}).")
         return Stopped(f"{settings.model} refused the key. Check {variable} ({said}).")
     will_pass = status in (409, 425, 429, 499) or headers.get("x-should-retry") == "true"
     if will_pass and not _WRONG_SETTING["context_tokens"].search(words):

@@ -43,7 +43,7 @@ class Hosted:
         self._settings = settings
         self._blobs = blobs
         self._stack = stack
-        self._key = read_key(settings.provider)
+        self._key = read_key(settings)
         self._send: Send | None = None
         self._loading = anyio.Lock()
 

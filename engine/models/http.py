@@ -80,7 +80,7 @@ def session(headers: Mapping[str, str] | None = None) -> aiohttp.ClientSession:
 
 @contextlib.asynccontextmanager
 async def connect(settings: ModelSettings) -> AsyncIterator[Connection]:
-    key = read_key(settings.provider)
+    key = read_key(settings)
     headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {})
     async with session(headers) as client:
         yield Connection(client, settings, key)

@@ -13,13 +13,12 @@ from msgspec.structs import replace
 
 from engine.budget import Budget
 from engine.models.failures import senseless
-from engine.models.keys import KEY_VARIABLES, read_key
+from engine.models.keys import check_key
 from engine.models.outage import Outage
 from engine.models.prices import priced
 from engine.models.seam import Failed, Model, Reply, Request, Unavailable
 from events.catalog import encode
 from events.conversation import Message
-from events.errors import BadInput
 from events.event import Usage
 from events.log.blobs import Blobs
 from events.settings import ModelSettings, seconds
@@ -86,7 +85,14 @@ def _loggable(reply: Reply) -> Reply:
 
 
 def _identity(settings: ModelSettings) -> tuple[object, ...]:
-    return settings.model, settings.urls, settings.api, settings.revision, settings.dtype
+    return (
+        settings.model,
+        settings.urls,
+        settings.key_variable,
+        settings.api,
+        settings.revision,
+        settings.dtype,
+    )
 
 
 def _terms(settings: ModelSettings) -> tuple[object, ...]:
@@ -111,13 +117,6 @@ def _module(settings: ModelSettings) -> str:
     if settings.provider == "openai":
         return "chat" if speaks_chat(settings) else "openai_responses"
     return {"anthropic": "anthropic_messages", "google": "gemini"}.get(settings.provider, settings.provider)
-
-
-def check_key(settings: ModelSettings) -> None:
-    """A hosted model needs its key, unless it has a server of its own."""
-    variable = KEY_VARIABLES.get(settings.provider)
-    if not read_key(settings.provider) and variable and not settings.urls:
-        raise BadInput(f"{settings.model} needs a key. Set {variable} in the environment.")
 
 
 @contextlib.asynccontextmanager
