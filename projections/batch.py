@@ -47,7 +47,8 @@ def mean_reward(groups: Sequence[GroupScored]) -> float | None:
     return fmean(rewards) if rewards else None
 
 
-def tokens_digest(turns: Sequence[Tokens]) -> str:
+def tokens_digest(turns: Sequence[Tokens | msgspec.Raw]) -> str:
+    """A turn may be given as its MessagePack."""
     return hashlib.sha256(msgspec.msgpack.encode(turns)).hexdigest()
 
 

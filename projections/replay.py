@@ -2,6 +2,7 @@
 
 import datetime
 import difflib
+import itertools
 import textwrap
 from collections.abc import Iterator
 
@@ -24,12 +25,15 @@ from events.run import LogFormatted, QuestionAnswered, RunStarted
 from events.task import RubricAdopted, TaskAdded
 from events.training import StepTaken
 
+_PAGE = 100_000  # events
 _DETAIL = (ConversationOpened, TurnTaken, ToolReturned, NoticeGiven, LogFormatted)
 
 
 def timeline(source: Source) -> Iterator[str]:
     """A line for each event above the level of turns."""
-    for seq, time, event in source.records(*(kind for kind in TYPE_NAMES if kind not in _DETAIL)):
+    kinds = [kind for kind in TYPE_NAMES if kind not in _DETAIL]
+    pages = (source.records(*kinds, after=at, last=at + _PAGE) for at in range(0, source.head()[0], _PAGE))
+    for seq, time, event in itertools.chain.from_iterable(pages):
         if isinstance(event, ConversationEnded) and event.actor != AGENT:
             continue
         moment = datetime.datetime.fromtimestamp(time, datetime.UTC)

@@ -66,10 +66,13 @@ class Source:
                 rows = coming.result()
 
     def records(
-        self, *kinds: type[E], rollouts: Sequence[str] | None = None, after: int = 0
+        self, *kinds: type[E], rollouts: Sequence[str] | None = None, after: int = 0, last: int | None = None
     ) -> Iterator[Record[E]]:
         """Events in order: all of them, or those of these classes and these rollouts."""
-        columns, where = "epoch(time), data", f"seq > {after:d}"
+        columns, where = (
+            "epoch(time), data",
+            f"seq > {after:d}" + ("" if last is None else f" AND seq <= {last:d}"),
+        )
         values: list[str] = []
         for column, wanted in (("type", type_names(kinds) or None), ("rollout_id", rollouts)):
             if wanted is not None:
@@ -79,7 +82,7 @@ class Source:
             sql = f"SELECT seq, {columns} FROM events WHERE {where} ORDER BY seq"
             rows = iter(self.query(sql, *values).rows)
         else:
-            rows = self.scan(columns, after)
+            rows = self.scan(columns, after, last)
         for seq, moment, data in rows:
             try:
                 event: Any = decode(data)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+import msgspec
 from msgspec.structs import replace
 
 from events.conversation import AGENT, ConversationEnded, TurnTaken
 from events.event import Event, RolloutEvent
 from events.judging import MAIN, DrawEnded, GroupScored
-from events.rollout import GroupPlanned
+from events.rollout import GroupPlanned, RolloutStarted
 from events.run import RunFinished
 from events.settings import JudgeSettings
 from events.training import BatchClosed, StepSkipped, StepTaken
@@ -21,11 +22,12 @@ from projections.verdict import parse_verdict, verdict_of
 
 
 class DecisionCheck:
-    """Keeps the messages of open conversations only, so its memory follows the rollouts in flight."""
+    """Keeps the last turn and the packed ids of open conversations: its memory follows what is in flight."""
 
     def __init__(self) -> None:
         self.ledger = Ledger()
         self._rollouts: dict[str, Rollout] = {}
+        self._packed: dict[str, list[msgspec.Raw]] = {}  # the agent's earlier turns, at a seventh of the size
         self._tokens: dict[str, str] = {}
         self._groups: dict[str, GroupScored] = {}  # of batches that wait for their step
         self._judges: dict[tuple[int, int | None], JudgeSettings] = {}  # by start and step
@@ -44,12 +46,24 @@ class DecisionCheck:
         state = rollout.evolve(before, event)
         problems: list[str] = []
         match event:
-            case TurnTaken() if before:
+            case RolloutStarted():
+                self._packed[event.rollout_id] = []
+            case TurnTaken(actor=actor) if before:
                 problems += _turn(before, event)
+                going = state.conversations[actor]
+                if actor == AGENT:
+                    done = (message.tokens for message in going.messages[: going.digested] if message.tokens)
+                    self._packed[event.rollout_id] += (
+                        msgspec.Raw(msgspec.msgpack.encode(tokens)) for tokens in done
+                    )
+                going = replace(going, messages=going.messages[going.digested :], digested=0)
+                state = replace(state, conversations=state.conversations | {actor: going})
             case ConversationEnded(actor=actor):
                 ended = state.conversations[actor]
                 if actor == AGENT:
-                    self._tokens[event.rollout_id] = batch.tokens_digest(ended.tokens)
+                    self._tokens[event.rollout_id] = batch.tokens_digest(
+                        [*self._packed.pop(event.rollout_id), *ended.tokens]
+                    )
                 ended = replace(ended, messages=(), opened=replace(ended.opened, messages=()))
                 state = replace(state, conversations=state.conversations | {actor: ended})
             case DrawEnded():
