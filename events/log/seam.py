@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,7 @@ from typing import Any
 import anyio.to_thread
 
 from events.event import Event
-from events.log.blobs import Blobs
 from events.log.chain import entry
-from events.log.client import Client, connect
 from events.log.reader import E, Record, type_names
 from events.log.store import Table
 from events.log.writer import Writer, open_writer
@@ -72,11 +70,3 @@ def new_records(writer: Writer, kinds: Sequence[type[E]], after: int) -> list[Re
 async def open_log(folder: Path, views: Mapping[str, str]) -> AsyncIterator[Log]:
     with open_writer(folder, views) as writer:
         yield Log(writer)
-
-
-@contextlib.contextmanager
-def join_writer(folder: Path) -> Iterator[Writer]:
-    """Append to a log whose writer is another process on this machine."""
-    client = Client(functools.partial(connect, folder))
-    with contextlib.closing(Writer(client, Blobs(folder / "blobs"))) as writer:
-        yield writer

@@ -14,11 +14,12 @@ from engine.run import Run
 from events.conversation import Message, Tokens, ToolCall
 from events.event import Usage
 from events.log.reader import Reader
-from events.log.seam import Log, join_writer
+from events.log.seam import Log
 from events.training import BatchClosed, StepSkipped, StepTaken
 from projections.audit import audit
 from projections.batch import build_batch
 from projections.ledger import Ledger
+from tests.joined_log import join_writer
 from tests.lab import make_task
 
 CONFIG = """

@@ -10,11 +10,12 @@ from events.log import database, reader, wire
 from events.log.chain import entry
 from events.log.client import Client, connect
 from events.log.reader import Reader
-from events.log.seam import join_writer, open_log
+from events.log.seam import open_log
 from events.log.writer import open_writer
 from events.run import FORMAT, RunFinished, RunStopped
 from projections.audit import audit
 from projections.views import VIEWS
+from tests.joined_log import join_writer
 
 
 def note(text):
