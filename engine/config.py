@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from engine.models.keys import withhold_keys
 from engine.models.prices import cost_usd
 from engine.tables import convert, read_toml
+from engine.withholding import withhold_keys
 from events.errors import BadInput
 from events.event import Usage
 from events.settings import JudgeSettings, ModelSettings, Settings, seconds
@@ -43,7 +43,7 @@ def load_settings(path: Path, changes: Sequence[str] = (), folder: Path | None =
     for stage in all_stages(settings):
         if fault := _fault(stage):
             raise BadInput(f"{where}: {fault}")
-    return withhold_keys(settings, (table for stage in all_stages(settings) for table in model_tables(stage)))
+    return withhold_keys(settings)
 
 
 def parse_changes(changes: Sequence[str]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 
 from engine.config import flatten
+from engine.tables import composed
 from events.errors import BadInput
 from events.log.seam import Log
 from events.settings import Settings
@@ -43,7 +44,7 @@ async def check_changes(log: Log, ledger: Ledger, settings: Settings, texts: dic
         if "coding_agent" in productive or bool(before.coding_agent) != bool(settings.coding_agent):
             fixed += ("coding_agent.model", "coding_agent.effort")
         for key in ("agent.system_prompt", "agent.task_prompt"):
-            if ledger.start.prompts.get(old[key]) != texts.get(new[key]):
+            if composed(ledger.start.prompts.get(old[key], "")) != texts.get(new[key], ""):
                 raise BadInput(f"The text of `{key}` has changed since this run began. Choose another --out.")
     for key in fixed:
         if old.get(key) != new.get(key):

@@ -20,8 +20,12 @@ _fields = functools.cache(msgspec.structs.fields)
 
 
 def read_text(path: Path) -> str:
+    return composed(_decoded(path))
+
+
+def composed(text: str) -> str:
     """With its accents composed, however they were saved."""
-    return unicodedata.normalize("NFC", _decoded(path))
+    return unicodedata.normalize("NFC", text)
 
 
 def _decoded(path: Path) -> str:

@@ -15,14 +15,16 @@ from engine import workspace
 from engine.ask import Asker, Unanswered
 from engine.briefing import templates
 from engine.budget import Budget
-from engine.config import model_fault, model_tables, rubric_writer
+from engine.config import model_fault, rubric_writer
 from engine.experiments.optimize_writer import Rewrite, question
 from engine.launch import launch
-from engine.models.keys import check_key, withhold_keys
+from engine.models.keys import check_key
 from engine.models.pool import open_models
 from engine.run import Run
 from engine.site import WORK
+from engine.tables import composed
 from engine.tasks import read_tasks, select
+from engine.withholding import called_directly, withheld, withhold_keys
 from events.errors import BadInput, Stopped
 from events.experiments import GenerationPlanned
 from events.log.reader import Reader, Source
@@ -45,7 +47,9 @@ _MEANS = Path(__file__).with_suffix(".sql").read_text("utf-8")
 def optimize_prompt(
     settings: Settings, out: Path, writer: ModelSettings | None, generations: int, size: int
 ) -> str:
-    writer = withhold_keys(writer, model_tables(settings)) if writer else rubric_writer(settings)
+    writer = writer or rubric_writer(settings)
+    called = called_directly(settings, writer)
+    settings, writer = withhold_keys(settings, called), withheld(writer, called)
     _check(settings, writer, generations, size)
     settings = replace(settings, split=settings.split or "train")
     every_task = read_tasks(Path(settings.tasks))
@@ -87,7 +91,7 @@ class _Search:
         self._plans = log.events(GenerationPlanned)
         self._first = templates(settings)[settings.agent.task_prompt or "task.md"]
         self._spent = {path.parent: _spent(Reader(path.parent)) for path in out.glob("*/events.duckdb")}
-        if self._plans and self._plans[0].prompt != self._first:
+        if self._plans and composed(self._plans[0].prompt) != self._first:
             raise BadInput("The task prompt has changed since this search began. Choose another --out.")
 
     def generation(self, number: int, years: dict[str, int | None], size: int) -> Means:

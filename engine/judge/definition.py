@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from engine import prompts
 from engine.config import flatten, judge_fault, parse_changes, rubric_writer, with_paths
 from engine.judge.materials import store_files
-from engine.models.keys import withhold_keys
 from engine.tables import convert
+from engine.withholding import called_directly, withhold_keys
 from events.catalog import encode
 from events.errors import BadInput
 from events.judging import JudgeAdded
@@ -92,7 +92,7 @@ def _settings(ledger: Ledger, old: JudgeAdded | None, changes: Sequence[str]) ->
     checked = settings.judge if "judge.files" in flatten(table) else replace(settings.judge, files=None)
     if fault := judge_fault(checked) if checked.draws else "`judge.draws` must be 1 or more.":
         raise BadInput(f"--set: {fault}")
-    settings = withhold_keys(settings, (settings.judge, rubric_writer(settings)))
+    settings = withhold_keys(settings, called_directly(ledger.start.settings))
     return _with_mounts_at_hand(settings, flatten(table)), "rubric" in table or bool(old and old.rubric)
 
 

@@ -1,15 +1,10 @@
 """Providers' keys, which come from the environment and from nowhere else."""
 
 import os
-from collections.abc import Iterable
-from typing import Any, TypeVar
-
-import msgspec
 
 from events.errors import BadInput
-from events.settings import ModelSettings, Table
+from events.settings import ModelSettings
 
-S = TypeVar("S", bound=Table)
 KEY_VARIABLES = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "google": "GEMINI_API_KEY"}
 
 
@@ -20,23 +15,6 @@ def key_variable(table: ModelSettings) -> str | None:
     if table.provider == "google" and os.environ.get("GOOGLE_API_KEY", "").strip():
         return "GOOGLE_API_KEY"
     return "VLLM_API_KEY" if table.provider == "vllm" else KEY_VARIABLES.get(table.provider)
-
-
-def withhold_keys(settings: S, tables: Iterable[ModelSettings]) -> S:
-    """Where one of `tables` calls a provider itself, that provider's key goes to no `base_url` unasked."""
-    called = {table.provider for table in tables if not table.urls} & KEY_VARIABLES.keys()
-
-    def guarded(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [guarded(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        provider = str(value.get("model") or "").partition("/")[0]  # a stage or a rubric may inherit its own
-        if value.get("base_url") and not value.get("key_variable") and provider in (*called, ""):
-            return value | {"key_variable": "none"}
-        return {name: guarded(item) for name, item in value.items()}
-
-    return msgspec.convert(guarded(msgspec.to_builtins(settings)), type(settings)) if called else settings
 
 
 def check_key(table: ModelSettings) -> None:

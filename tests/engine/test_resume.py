@@ -201,3 +201,13 @@ def test_a_workspace_lost_under_calls_side_by_side_starts_a_new_attempt(lab, mon
     lab.server.scripts["agent"] = turns(say("", shell("1"), shell("2")))
     Run(load_settings(lab.config), lab.out).go()
     assert lab.sql("SELECT attempt, reward FROM rollouts") == [(2, 0.5)]
+
+
+def test_a_prompt_that_was_logged_with_decomposed_accents_has_not_changed(lab):
+    prompt = lab.folder / "mine.md"
+    prompt.write_text("Cafe\u0301.")
+    first = Run(load_settings(lab.config, ["agent.task_prompt=mine.md"]), lab.out)
+    first.texts[str(prompt)] = prompt.read_text()
+    first.go()
+    lab.run("agent.task_prompt=mine.md", "rollouts_per_task=2")
+    assert lab.column("SELECT reward FROM rollouts") == [0.5, 0.5]

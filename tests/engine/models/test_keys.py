@@ -3,13 +3,22 @@
 import pytest
 
 from engine.config import load_settings, model_tables
+from engine.experiments import optimize
 from engine.models.keys import read_key
-from events.errors import BadInput
+from events.errors import BadInput, Stopped
+from events.settings import ModelSettings
 from projections.stages import all_stages
+from tests.lab import make_task
 from tests.providers import Providers
 
-OWN, OTHER = "the-providers-key", "the-other-servers-key"
-ELSEWHERE = 'base_url = "http://localhost:1/v1"'
+OWN, OTHER, VLLM = "the-providers-key", "the-other-servers-key", "vllms-key"
+ELSEWHERE, MOVED = (f'base_url = "http://localhost:{port}/v1"' for port in (1, 2))
+
+
+@pytest.fixture(autouse=True)
+def keys_are_set(monkeypatch):
+    for name, key in (("OPENAI", OWN), ("OTHER", OTHER), ("VLLM", VLLM)):
+        monkeypatch.setenv(f"{name}_API_KEY", key)
 
 
 @pytest.mark.parametrize(
@@ -19,6 +28,7 @@ ELSEWHERE = 'base_url = "http://localhost:1/v1"'
         (ELSEWHERE, "", "", ["", OWN, OWN]),
         (f'{ELSEWHERE}, key_variable = "OTHER_API_KEY"', "", "", [OTHER, OWN, OWN]),
         ("", f'{ELSEWHERE}, key_variable = "OPENAI_API_KEY"', "", [OWN, OWN, OWN]),
+        (ELSEWHERE, "draws = 0", "", [""]),
         ("", "", f"rubric.{ELSEWHERE}", [OWN, OWN, ""]),
         ("", f'{ELSEWHERE}, key_variable = "OTHER_API_KEY"', "rubric.effort = 'low'", [OWN, OTHER, OTHER]),
         (
@@ -29,9 +39,7 @@ ELSEWHERE = 'base_url = "http://localhost:1/v1"'
         ),
     ],
 )
-def test_a_providers_key_goes_to_no_second_server_unasked(tmp_path, monkeypatch, agent, judge, more, keys):
-    monkeypatch.setenv("OPENAI_API_KEY", OWN)
-    monkeypatch.setenv("OTHER_API_KEY", OTHER)
+def test_a_providers_key_goes_to_no_second_server_unasked(tmp_path, agent, judge, more, keys):
     model = "local/a" if "train" in more else "openai/a"
     (tmp_path / "run.toml").write_text(
         f'agent = {{model = "{model}"{agent and ", "}{agent}}}\n'
@@ -39,6 +47,50 @@ def test_a_providers_key_goes_to_no_second_server_unasked(tmp_path, monkeypatch,
     )
     stages = all_stages(load_settings(tmp_path / "run.toml"))
     assert [read_key(table) for stage in stages for table in model_tables(stage)] == keys
+
+
+@pytest.mark.parametrize(
+    ("first", "changes", "keys"),
+    [
+        ("model = 'openai/j', key_variable = 'OTHER_API_KEY'", [MOVED, "effort = 'low'"], [OTHER, "", ""]),
+        (
+            "model = 'vllm/j'",
+            [MOVED, "model = 'openai/j'", f"model = 'vllm/j', {MOVED}"],
+            [VLLM, VLLM, "", VLLM],
+        ),
+    ],
+)
+def test_a_stage_that_moves_the_judge_takes_no_other_servers_key_along(tmp_path, first, changes, keys):
+    stages = ", ".join(f"{{from_step = {step}, judge = {{{one}}}}}" for step, one in enumerate(changes, 2))
+    (tmp_path / "run.toml").write_text(
+        f"agent.model = 'local/a'\nrubric.model = 'openai/r'\njudge = {{{first}, {ELSEWHERE}}}\n"
+        f"train.stages = [{stages}]"
+    )
+    assert [read_key(stage.judge) for stage in all_stages(load_settings(tmp_path / "run.toml"))] == keys
+
+
+def test_a_later_judge_gets_no_key_of_a_provider_that_the_run_called(lab):
+    with Providers() as other:
+        other.scripts = lab.server.scripts
+        lab.env |= {"OPENAI_API_KEY": OWN}
+        lab.run("rubric.model=openai/r")
+        lab.cli("rejudge", lab.out, "--name=moved", f"--set=judge.base_url={other.url}")
+    assert {asked.headers.get("authorization") for asked in other.requests} == {None}
+
+
+def test_the_prompt_writers_key_stays_from_the_agents_server(lab, monkeypatch):
+    make_task(lab.tasks / "two", split="test")
+    checked = []
+
+    def first_use(table):
+        checked.append((table.model, read_key(table)))
+        if len(checked) == 2:
+            raise Stopped("enough")
+
+    monkeypatch.setattr(optimize, "check_key", first_use)
+    with pytest.raises(Stopped, match="enough"):
+        optimize.optimize_prompt(load_settings(lab.config), lab.out, ModelSettings(model="openai/w"), 2, 1)
+    assert checked == [("openai/w", OWN), ("openai/agent", "")]
 
 
 def test_a_key_typed_in_place_of_its_variable_is_refused(lab):
