@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import math
 import os
 import threading
@@ -23,6 +24,7 @@ FILE = "events.duckdb"
 SCHEMA = Path(__file__).with_name("schema.sql")
 _EPOCH = datetime.datetime(1970, 1, 1)
 _as_json = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
+_CONFINED = "SET enable_external_access = false; SET lock_configuration = true"
 MEMORY = "1GiB"  # of the writer, for its cache and for all the queries that go through it
 THREADS = 4  # DuckDB would start one for each core, and each needs 125 MB of that memory or more
 
@@ -31,11 +33,11 @@ class Locked(Exception):
     """Another process has the file open."""
 
 
-def _connect(path: Path, options: str) -> duckdb.DuckDBPyConnection:
+def _connect(path: Path, options: str, setup: str = "") -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
     quoted = str(path.absolute()).replace("'", "''")
     try:
-        connection.execute(f"ATTACH '{quoted}' AS log (TYPE duckdb, {options}); USE log")
+        connection.execute(f"ATTACH '{quoted}' AS log (TYPE duckdb, {options}); USE log; {setup}")
     except duckdb.Error as error:
         connection.close()
         if "Could not set lock" in str(error) or "being used by another process" in str(error):
@@ -58,10 +60,10 @@ class Database:
     """Read-only access. No query can write, touch another file or change a setting."""
 
     def __init__(self, folder: Path, options: str = "READ_ONLY", setup: str = "") -> None:
-        self._connection = _connect(folder / FILE, options)
+        self._open = functools.partial(_connect, folder / FILE, options, f"{setup} {_CONFINED}")
+        self._connection = self._open()
         self._running: set[duckdb.DuckDBPyConnection] = set()
         self._admission = threading.Lock()
-        self._connection.execute(f"{setup} SET enable_external_access = false; SET lock_configuration = true")
         try:
             ((version,),) = self._connection.execute("SELECT version FROM format").fetchall()
         except (duckdb.Error, ValueError):
@@ -75,12 +77,16 @@ class Database:
             )
 
     def pages(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Table]:
-        with self._connection.cursor() as cursor:
+        with self._admission:
+            try:
+                cursor = self._connection.cursor()
+            except duckdb.Error as error:  # a write has failed, and so has opening the file again
+                raise Stopped(f"The log cannot be read ({error}). Run again.") from None
+            self._running.add(cursor)
+        with cursor:
             timer = threading.Timer(QUERY_SECONDS, cursor.interrupt)
             timer.daemon = True
             timer.start()
-            with self._admission:
-                self._running.add(cursor)
             try:
                 check_read_only(cursor, sql)
                 cursor.execute("USE log; BEGIN TRANSACTION READ ONLY")
@@ -91,7 +97,7 @@ class Database:
                     yield Table(columns, _as_json_values(rows, kinds))
                     if len(rows) < 2048:
                         return
-            except duckdb.OutOfMemoryException:
+            except (duckdb.OutOfMemoryException, duckdb.FatalException):
                 raise Stopped(
                     "The query needs more memory than the log can spare. Query a copy of the run."
                 ) from None
@@ -161,9 +167,9 @@ class WritableDatabase(Database):
         try:
             try:
                 self._write(rows, statements)
-            except (duckdb.OutOfMemoryException, duckdb.TransactionException):
-                with self._without_queries():  # they took the memory, and the log comes first
-                    self._write(rows, statements)
+            except duckdb.Error:
+                with self._without_queries():  # they may have taken the memory, and the log comes first
+                    self._write_again(rows, statements)
         except duckdb.Error as error:
             raise Stopped(f"The log cannot be written ({error}). Free some disk and run again.") from None
         with self._changed:
@@ -174,15 +180,18 @@ class WritableDatabase(Database):
 
     def _write(self, rows: Sequence[Entry], statements: Sequence[str]) -> None:
         self._connection.begin()
-        try:
-            for statement in statements:
-                self._connection.execute(statement)
-            with self._connection.appender("events") as appender:
-                appender.append_rows(rows)
-        except duckdb.Error:
-            self._connection.rollback()
-            raise
+        for statement in statements:
+            self._connection.execute(statement)
+        with self._connection.appender("events") as appender:
+            appender.append_rows(rows)
         self._connection.commit()
+
+    def _write_again(self, rows: Sequence[Entry], statements: Sequence[str]) -> None:
+        """Short of memory, DuckDB may leave a transaction open, give up the file, or raise after a commit."""
+        self._connection.close()
+        self._connection = self._open()
+        if not self._connection.execute(f"SELECT seq FROM events WHERE seq > {self._seq}").fetchall():
+            self._write(rows, statements)
 
     def wait(self, after: int, types: Sequence[str], seconds: float) -> bool:
         def arrived() -> bool:

@@ -167,6 +167,24 @@ def test_a_query_that_runs_out_of_memory_costs_no_append(folder, monkeypatch):
         assert writer.query("SELECT count(*) FROM events").rows == [[count + 1]]
 
 
+@pytest.mark.parametrize("stored", [True, False], ids=["after the commit", "in the transaction"])
+def test_a_write_that_runs_out_of_memory_is_stored_exactly_once(folder, monkeypatch, stored):
+    write = database.WritableDatabase._write
+
+    def fail_once(self, *args):
+        monkeypatch.undo()
+        write(self, *args) if stored else self._connection.begin()
+        raise duckdb.OutOfMemoryException
+
+    with open_writer(folder, VIEWS) as writer:
+        monkeypatch.setattr(database.WritableDatabase, "_write", fail_once)
+        for text in ("once", "next"):
+            writer.append(note(text))
+        assert Reader(folder).query("SELECT current_setting('enable_external_access')").rows == [[False]]
+    assert notes(Reader(folder)) == ["once", "next"]
+    assert audit(Reader(folder)).ok
+
+
 def test_a_machine_with_many_cores_does_not_spread_the_writers_memory_thin(folder, monkeypatch):
     monkeypatch.setattr("os.cpu_count", lambda: 192)
     with open_writer(folder, VIEWS) as writer:
