@@ -25,7 +25,7 @@ async def containers_of(work):
         found = await docker.containers.list(
             all=True, filters=json.dumps({"label": [f"replica.work={work}"]})
         )
-        return [await each.show() for each in found]
+        return [each.id for each in found]
 
 
 async def test_a_container_is_labelled_limited_and_then_gone(tmp_path):
@@ -33,8 +33,9 @@ async def test_a_container_is_labelled_limited_and_then_gone(tmp_path):
     async with open_sandboxes(settings, tmp_path, []) as sandboxes:
         assert "sha256:" in sandboxes.description
         async with agent_in(sandboxes, tmp_path) as agent:
-            (shown,) = await containers_of(tmp_path)
-            limits = shown["HostConfig"]
+            (name,) = await containers_of(tmp_path)
+            async with connect() as docker:
+                limits = (await docker.containers.get(name))["HostConfig"]
             assert (limits["NanoCpus"], limits["Memory"], limits["NetworkMode"]) == (5 * 10**8, 2**30, "none")
             assert await agent.sh("echo $NVIDIA_VISIBLE_DEVICES") == "void"  # the image says "all"
         assert not await containers_of(tmp_path)
