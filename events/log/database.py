@@ -24,7 +24,9 @@ FILE = "events.duckdb"
 SCHEMA = Path(__file__).with_name("schema.sql")
 _EPOCH = datetime.datetime(1970, 1, 1)
 _as_json = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
-_CONFINED = "SET enable_external_access = false; SET lock_configuration = true"
+ROW_GROUP = 4096  # small ones keep a checkpoint from stalling commits for seconds
+STORAGE = f"ROW_GROUP_SIZE {ROW_GROUP}, STORAGE_VERSION 'v2.0.0'"
+CONFINED = "SET enable_external_access = false; SET lock_configuration = true"
 MEMORY = "1GiB"  # of the writer, for its cache and for all the queries that go through it
 THREADS = 4  # DuckDB would start one for each core, and each needs 125 MB of that memory or more
 
@@ -33,11 +35,15 @@ class Locked(Exception):
     """Another process has the file open."""
 
 
+def quoted(path: Path) -> str:
+    """As an SQL string, for the statements that take no parameter."""
+    return "'{}'".format(str(path.absolute()).replace("'", "''"))
+
+
 def _connect(path: Path, options: str, setup: str = "") -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
-    quoted = str(path.absolute()).replace("'", "''")
     try:
-        connection.execute(f"ATTACH '{quoted}' AS log (TYPE duckdb, {options}); USE log; {setup}")
+        connection.execute(f"ATTACH {quoted(path)} AS log (TYPE duckdb, {options}); USE log; {setup}")
     except duckdb.Error as error:
         connection.close()
         if "Could not set lock" in str(error) or "being used by another process" in str(error):
@@ -60,7 +66,7 @@ class Database:
     """Read-only access. No query can write, touch another file or change a setting."""
 
     def __init__(self, folder: Path, options: str = "READ_ONLY", setup: str = "") -> None:
-        self._open = functools.partial(_connect, folder / FILE, options, f"{setup} {_CONFINED}")
+        self._open = functools.partial(_connect, folder / FILE, options, f"{setup} {CONFINED}")
         self._connection = self._open()
         self._running: set[duckdb.DuckDBPyConnection] = set()
         self._admission = threading.Lock()
@@ -129,17 +135,15 @@ class WritableDatabase(Database):
     """The file, as its one writer has it. `commit` is called from one thread."""
 
     def __init__(self, folder: Path, views: Mapping[str, str]) -> None:
-        # Small row groups keep a checkpoint from stalling commits for seconds.
-        options = "ROW_GROUP_SIZE 4096, STORAGE_VERSION 'v2.0.0'"
         if not (folder / FILE).exists():
             partial = folder / f"{FILE}.partial"
             for stale in folder.glob(f"{partial.name}*"):
                 stale.unlink()
-            with _connect(partial, options) as connection:
+            with _connect(partial, STORAGE) as connection:
                 connection.execute(f"{SCHEMA.read_text()} INSERT INTO format VALUES ({FORMAT})")
             partial.replace(folder / FILE)
         threads = min(os.cpu_count() or 1, THREADS)
-        super().__init__(folder, options, f"SET memory_limit = '{MEMORY}'; SET threads = {threads};")
+        super().__init__(folder, STORAGE, f"SET memory_limit = '{MEMORY}'; SET threads = {threads};")
         self._changed = threading.Condition()
         run = self._connection.execute
         self._latest: dict[str, int] = dict(run("SELECT type, max(seq) FROM events GROUP BY 1").fetchall())

@@ -69,10 +69,9 @@ class Source:
         self, *kinds: type[E], rollouts: Sequence[str] | None = None, after: int = 0, last: int | None = None
     ) -> Iterator[Record[E]]:
         """Events in order: all of them, or those of these classes and these rollouts."""
-        columns, where = (
-            "epoch(time), data",
-            f"seq > {after:d}" + ("" if last is None else f" AND seq <= {last:d}"),
-        )
+        columns, where = "epoch(time), data", f"seq > {after:d}"
+        if last is not None:
+            where += f" AND seq <= {last:d}"
         values: list[str] = []
         for column, wanted in (("type", type_names(kinds) or None), ("rollout_id", rollouts)):
             if wanted is not None:

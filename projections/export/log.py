@@ -14,7 +14,7 @@ import duckdb
 from events.errors import Stopped
 from events.log.blobs import Blobs
 from events.log.chain import COLUMNS, GENESIS
-from events.log.database import FILE, SCHEMA
+from events.log.database import CONFINED, FILE, ROW_GROUP, SCHEMA, STORAGE, quoted
 from events.log.reader import Reader, Source
 from events.run import LogFormatted
 from events.training import BlobsPruned
@@ -22,7 +22,6 @@ from projections.views import VIEWS
 
 # DuckDB cannot put a row group on disk, each thread holds some, and a turn with its token ids is 20 KB.
 _LIMITS = {"memory_limit": "4GiB", "threads": "2"}
-_ROWS = 4096
 
 
 class _Copy:
@@ -33,7 +32,7 @@ class _Copy:
 
     def catch_up(self) -> None:
         rows = self._source.scan(f"time, {', '.join(COLUMNS)}, hash", self.seq)
-        while page := list(itertools.islice(rows, _ROWS)):
+        while page := list(itertools.islice(rows, ROW_GROUP)):
             with self.connection.appender("events") as appender:
                 appender.append_rows(
                     [(row[0], datetime.datetime.fromisoformat(row[1]), *row[2:]) for row in page]
@@ -52,12 +51,11 @@ def _copy(source: Reader, folder: Path, writable: Sequence[Path] = ()) -> Iterat
     spill = {"temp_directory": str(folder.absolute() / "spill")}
     with duckdb.connect(config={"autoinstall_known_extensions": False, **_LIMITS, **spill}) as connection:
         try:
-            options = f"ROW_GROUP_SIZE {_ROWS}, STORAGE_VERSION 'v2.0.0'"
-            connection.execute(f"ATTACH {_quoted(folder / FILE)} AS log ({options}); USE log")
+            connection.execute(f"ATTACH {quoted(folder / FILE)} AS log ({STORAGE}); USE log")
             connection.execute(f"{SCHEMA.read_text('utf-8')} INSERT INTO format VALUES ({version:d})")
             attached = not source.is_live() and _attach(connection, source.folder / FILE)
             connection.execute("SET allowed_directories = ?", [[str(path.absolute()) for path in writable]])
-            connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+            connection.execute(CONFINED)
             if attached:  # several times quicker than rows through Python
                 connection.execute("INSERT INTO events FROM source.events; DETACH source")
             copy = _Copy(source, connection)
@@ -70,14 +68,10 @@ def _copy(source: Reader, folder: Path, writable: Sequence[Path] = ()) -> Iterat
 
 def _attach(connection: duckdb.DuckDBPyConnection, file: Path) -> bool:
     try:
-        connection.execute(f"ATTACH {_quoted(file)} AS source (TYPE duckdb, READ_ONLY)")
+        connection.execute(f"ATTACH {quoted(file)} AS source (TYPE duckdb, READ_ONLY)")
     except duckdb.IOException:  # a writer has just taken it
         return False
     return True
-
-
-def _quoted(path: Path) -> str:
-    return "'{}'".format(str(path.absolute()).replace("'", "''"))
 
 
 def copy_run(source: Reader, folder: Path) -> str:
@@ -110,6 +104,6 @@ def write_parquet(source: Reader, folder: Path) -> str:
     with tempfile.TemporaryDirectory(dir=folder) as scratch, _copy(source, Path(scratch), [folder]) as copy:
         copy.store(VIEWS)
         for name in names:
-            file = _quoted(folder / f"{name}.parquet")
-            copy.connection.execute(f"COPY {name} TO {file} (COMPRESSION zstd, ROW_GROUP_SIZE {_ROWS})")
+            file = quoted(folder / f"{name}.parquet")
+            copy.connection.execute(f"COPY {name} TO {file} (COMPRESSION zstd, ROW_GROUP_SIZE {ROW_GROUP})")
     return f"{len(names)} Parquet files, from {copy.seq:,} events."
